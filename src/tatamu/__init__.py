@@ -1,0 +1,39 @@
+"""Train, run and explain convolutional networks."""
+
+from tatamu import nn, optim
+from tatamu.api import Classifier, Prediction, fit, load
+from tatamu.data.preprocessing import Preprocessing
+from tatamu.errors import (
+    DataError,
+    ModelFileError,
+    SettingError,
+    ShapeError,
+    TatamuError,
+    TrainingError,
+)
+from tatamu.models import create_model
+from tatamu.nn.transforms import compile, compile_step, grad
+from tatamu.training.metrics import Evaluation
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Classifier",
+    "DataError",
+    "Evaluation",
+    "ModelFileError",
+    "Prediction",
+    "Preprocessing",
+    "SettingError",
+    "ShapeError",
+    "TatamuError",
+    "TrainingError",
+    "compile",
+    "compile_step",
+    "create_model",
+    "fit",
+    "grad",
+    "load",
+    "nn",
+    "optim",
+]

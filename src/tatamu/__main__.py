@@ -1,0 +1,3 @@
+from tatamu.cli import main
+
+main()

@@ -1,0 +1,42 @@
+"""Back ends. Each turns a lowered graph into a `Program`."""
+
+from dataclasses import dataclass
+
+from tatamu.backends.program import OnPause, Program
+from tatamu.backends.reference import ReferenceProgram
+from tatamu.errors import SettingError, whole_number
+from tatamu.graph import Graph
+from tatamu.passes.simplify import simplify
+
+__all__ = ["Engine", "OnPause", "Program", "typical_batch"]
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Where and how graphs run. "cpu:avx2" is the CPU, held to one of its targets."""
+
+    device: str = "cpu"
+    precision: str = "float32"
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.device != "reference" and str(self.device).partition(":")[0] != "cpu":
+            raise SettingError(f'device must be "cpu" or "reference", not {self.device!r}.')
+        if self.precision != "float32":
+            raise SettingError(f'precision must be "float32", not {self.precision!r}.')
+        if self.threads is not None:
+            whole_number("threads", self.threads, most=1024)
+
+    def build(self, graph: Graph, batch: int) -> Program:
+        """A program for any batch size, which is at its best near `batch`."""
+        if self.device == "reference":
+            return ReferenceProgram(graph)
+        from tatamu.backends.cpu import CpuProgram, find_target  # loads LLVM
+
+        target = find_target(self.device.partition(":")[2])
+        return CpuProgram(simplify(graph), target, batch, self.threads)
+
+
+def typical_batch(batch: int) -> int:
+    """Batch sizes fall into three classes, one, small and large, with a program for each."""
+    return 1 if batch == 1 else 6 if batch < 16 else 64

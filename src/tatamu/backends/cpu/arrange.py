@@ -1,0 +1,159 @@
+"""Giving every node a layout.
+
+Products insist on theirs. Other nodes follow their inputs; those whose inputs do not care follow
+their readers; and the rest are plain. Any kernel can read any layout, so following is only a
+matter of speed.
+"""
+
+from dataclasses import dataclass, replace
+
+from tatamu.backends.cpu.algorithms import FEW_CHANNELS
+from tatamu.backends.cpu.layout import Layout
+from tatamu.graph import Graph, Node, size_of
+from tatamu.ops import Kind, kind_of
+from tatamu.ops.elementwise import copy
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """A graph with its layouts. It answers fusion's questions about this back end."""
+
+    graph: Graph
+    layouts: dict[Node, Layout]
+
+    def kind(self, node: Node) -> Kind:
+        return _kind(node)
+
+    def leads(self, node: Node) -> bool:
+        return _kind(node) is Kind.PRODUCT or node.op == "pause" or "across" in node.attrs
+
+    def same_loops(self, a: Node, b: Node) -> bool:
+        return a.shape == b.shape and self.layouts[a] == self.layouts[b]
+
+
+def arrange(graph: Graph, lanes: int) -> Arrangement:
+    # Results get nodes of their own, to be written straight into the caller's array or the weight.
+    graph = Graph(
+        graph.inputs,
+        tuple(copy(node) for node in graph.outputs),
+        {weight: copy(value) for weight, value in graph.updates.items()},
+    )
+    graph, layouts = _follow_inputs(graph, lanes)
+    for node in graph.outputs:
+        layouts[node] = Layout.plain(node.shape)
+    for node in reversed(graph.nodes):
+        layout = layouts.setdefault(node, Layout.plain(node.shape))
+        for source in node.inputs:
+            if _kind(node) is not Kind.REDUCTION and _suits(layout, node, source):
+                layouts.setdefault(source, layout)
+    for weight, value in graph.updates.items():
+        layouts[value] = layouts[weight]
+    return _mark_sums_across_lanes(graph, layouts)
+
+
+def _kind(node: Node) -> Kind:
+    family = node.op.partition("_")[0]
+    return {"tiled": Kind.PRODUCT, "narrow": Kind.WINDOW}.get(family) or kind_of(node)
+
+
+def _follow_inputs(graph: Graph, lanes: int) -> tuple[Graph, dict[Node, Layout]]:
+    layouts: dict[Node, Layout] = {}
+    copies: dict[tuple[Node, Layout], Node] = {}
+
+    def laid_out(node: Node, layout: Layout) -> Node:
+        if layouts.setdefault(node, layout) == layout:
+            return node
+        if (node, layout) not in copies:
+            copies[node, layout] = copy(node)
+            layouts[copies[node, layout]] = layout
+        return copies[node, layout]
+
+    def rule(node: Node) -> Node:
+        if node.op.startswith(("tiled", "narrow")):
+            *needs, layout = _product_layouts(node, lanes)
+            node = replace(node, inputs=tuple(map(laid_out, node.inputs, needs)))
+            layouts[node] = layout
+        elif node.op in ("input", "pause"):
+            layouts[node] = Layout.plain(node.shape)
+        elif (inherited := _inherited(node, layouts)) is not None:
+            layouts[node] = inherited
+        return node
+
+    return graph.rewrite(rule), layouts
+
+
+def _product_layouts(node: Node, lanes: int) -> tuple[Layout, Layout, Layout]:
+    """For its two inputs and its result."""
+    first, rank = node.inputs[0], len(node.inputs[0].shape)
+    along_batch, pixels = node.attrs.get("along_batch"), tuple(range(2, rank))
+    images = Layout((0, *pixels, 1), 0 if along_batch else 1, lanes)
+    # Few channels would leave vectors mostly empty, and a tile reads its rows one by one anyway.
+    is_sparse = node.op.startswith("tiled") and not along_batch and first.shape[1] <= FEW_CHANNELS
+    x = Layout.plain(first.shape) if is_sparse else images
+    filters = Layout.plain(first.shape) if along_batch else Layout((0, *pixels, 1), 0, lanes)
+
+    if node.op.endswith("_input_grad"):
+        is_transposed = node.op.startswith("tiled") and not along_batch
+        return images, Layout((1, *pixels, 0), 1, lanes) if is_transposed else filters, images
+    if not node.op.endswith("_weight_grad"):
+        return x, filters, images
+    if len(node.shape) == rank:
+        return x, images, filters
+    blocked = None if filters.blocked is None else filters.blocked + 1
+    return x, images, Layout((0, *(axis + 1 for axis in filters.order)), blocked, filters.width)
+
+
+def _inherited(node: Node, layouts: dict[Node, Layout]) -> Layout | None:
+    """The layout of the largest input that has a blocked one, where the node keeps that axis."""
+    for source in sorted(node.inputs, key=lambda x: size_of(x.shape), reverse=True):
+        layout = layouts.get(source)
+        if layout is None or layout.blocked is None:
+            continue
+        if _kind(node) is Kind.REDUCTION:
+            return _reduced(layout, node)
+        if node.op == "view":
+            return _viewed(layout, source, node)
+        if _suits(layout, source, node):
+            return layout
+    return None
+
+
+def _suits(layout: Layout, owner: Node, other: Node) -> bool:
+    """Whether a neighbour can take over a blocked layout, with about as many lanes filled."""
+    if layout.blocked is None or len(owner.shape) != len(other.shape):
+        return False
+    side = other.shape[layout.blocked]
+    return side == owner.shape[layout.blocked] or side > FEW_CHANNELS
+
+
+def _reduced(layout: Layout, node: Node) -> Layout:
+    axes = node.attrs["axes"]
+    if layout.blocked is None or layout.blocked in axes:
+        return Layout.plain(node.shape)
+    kept = [a for a in range(len(layout.order)) if node.attrs["keepdims"] or a not in axes]
+    order = tuple(kept.index(axis) for axis in layout.order if axis in kept)
+    return Layout(order, kept.index(layout.blocked), layout.width)
+
+
+def _viewed(layout: Layout, source: Node, node: Node) -> Layout | None:
+    """Between (N, C) and (N, C, 1, 1), nothing moves."""
+    if layout.blocked == 1 and len(node.shape) > 1 and source.shape[:2] == node.shape[:2]:
+        return Layout((0, *range(2, len(node.shape)), 1), 1, layout.width)
+    return None
+
+
+def _mark_sums_across_lanes(graph: Graph, layouts: dict[Node, Layout]) -> Arrangement:
+    """A reduction along its input's vectors loads them whole, and combines their lanes last."""
+    marked: dict[Node, Layout] = {}
+    originals = iter(graph.nodes)
+
+    def rule(node: Node) -> Node:
+        layout = layouts[next(originals)]
+        if _kind(node) is Kind.REDUCTION and layout.blocked is None:
+            (x,) = node.inputs
+            if (axis := marked[x].vector_axis(x.shape)) in node.attrs["axes"]:
+                node = replace(node, attrs={**node.attrs, "across": axis})
+        marked[node] = layout
+        return node
+
+    return Arrangement(graph.rewrite(rule), marked)

@@ -1,0 +1,265 @@
+"""The language's numbers: integers for places, truth values for edges, vectors of floats."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Self, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from tatamu.backends.cpu.dsl.emitter import BIT, F32, I32, I64, IR, Emitter, is_vector
+
+Index: TypeAlias = "int | Int"
+Condition: TypeAlias = "bool | Bool"
+
+
+class Value:
+    def __init__(self, k: Emitter, ir: IR) -> None:
+        self.k, self._ir = k, ir
+
+    @property
+    def ir(self) -> IR:
+        return self._ir
+
+    def __bool__(self) -> bool:
+        raise TypeError("this is known only when the kernel runs: use k.when() or choose()")
+
+
+class Bool(Value):
+    """One truth value, or one for each lane."""
+
+    def _combine(self, instruction: str, other: Bool) -> Bool:
+        a, b = self.ir, other.ir
+        if is_vector(a) or is_vector(b):
+            a, b = self.k.splat(a), self.k.splat(b)
+        return Bool(self.k, getattr(self.k.emit, instruction)(a, b))
+
+    def __and__(self, other: Condition) -> Condition:
+        return self._combine("and_", other) if isinstance(other, Bool) else other and self
+
+    def __or__(self, other: Condition) -> Condition:
+        return self._combine("or_", other) if isinstance(other, Bool) else other or self
+
+    def __invert__(self) -> Bool:
+        return Bool(self.k, self.k.emit.not_(self.ir))
+
+    __rand__, __ror__ = __and__, __or__
+
+
+class Int(Value):
+    """One 64-bit integer, or a 32-bit one for each lane. `//` and `%` take it as unsigned."""
+
+    def _with(self, other: Index) -> tuple[IR, IR]:
+        pair = [self.ir, other.ir if isinstance(other, Int) else I64(other)]
+        if varies(self) or varies(other):
+            pair = [x if is_vector(x) else self.k.splat(self.k.emit.trunc(x, I32)) for x in pair]
+        return pair[0], pair[1]
+
+    def _arithmetic(self, instruction: str, other: Index) -> Int:
+        return Int(self.k, getattr(self.k.emit, instruction)(*self._with(other)))
+
+    def _compare(self, relation: str, other: Index) -> Bool:
+        return Bool(self.k, self.k.emit.icmp_signed(relation, *self._with(other)))
+
+    # Identities are applied here and not left to LLVM, so that a Ramp stays a Ramp.
+    def __add__(self, other: Index) -> Int:
+        if isinstance(other, Ramp) and not varies(self):
+            return other + self
+        return self if _is(other, 0) else self._arithmetic("add", other)
+
+    def __sub__(self, other: Index) -> Int:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Int:
+        return -self + other
+
+    def __neg__(self) -> Int:
+        return self._arithmetic("mul", -1)
+
+    def __mul__(self, other: Index) -> Index:
+        if _is(other, 0):
+            return 0
+        return self if _is(other, 1) else self._arithmetic("mul", other)
+
+    def __floordiv__(self, other: Index) -> Int:
+        return self if _is(other, 1) else self._arithmetic("udiv", other)
+
+    def __mod__(self, other: Index) -> Index:
+        return 0 if _is(other, 1) else self._arithmetic("urem", other)
+
+    def __rfloordiv__(self, other: int) -> Int:
+        return Int(self.k, I64(other)) // self
+
+    def __rmod__(self, other: int) -> Index:
+        return Int(self.k, I64(other)) % self
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __lt__(self, other: Index) -> Bool:
+        return self._compare("<", other)
+
+    def __le__(self, other: Index) -> Bool:
+        return self._compare("<=", other)
+
+    def __gt__(self, other: Index) -> Bool:
+        return self._compare(">", other)
+
+    def __ge__(self, other: Index) -> Bool:
+        return self._compare(">=", other)
+
+    def __eq__(self, other: Index) -> Bool:  # type: ignore[override]
+        return self._compare("==", other)
+
+    def to_float(self) -> Float:
+        kind = self.k.vector(F32) if varies(self) else F32
+        return Float(self.k, self.k.splat(self.k.emit.sitofp(self.ir, kind)))
+
+    def reinterpret(self) -> Float:
+        return Float(self.k, self.k.emit.bitcast(self.ir, self.k.vector(F32)))
+
+
+class Ramp(Int):
+    """start, start + 1, start + 2, ... across the lanes: places that one vector load can reach.
+
+    `block` is set only while the ramp is exactly that block of `lanes` places along an axis.
+    """
+
+    def __init__(self, k: Emitter, start: Index, block: Index | None = None) -> None:
+        self.k, self.start, self.block = k, start, block
+
+    @property
+    def ir(self) -> IR:
+        return (Int(self.k, self.k.vector(I32)(list(range(self.k.lanes)))) + self.start).ir
+
+    def __add__(self, other: Index) -> Int:
+        if varies(other):
+            return self._arithmetic("add", other)
+        return self if _is(other, 0) else Ramp(self.k, self.start + other)
+
+
+class Float(Value):
+    """A vector register of float32 values. Comparisons with NaN are false."""
+
+    @classmethod
+    def of(cls, k: Emitter, value: Float | float) -> Float:
+        if isinstance(value, Float):
+            return value
+        with np.errstate(over="ignore"):
+            return cls(k, k.splat(F32(float(np.float32(value)))))
+
+    def _arithmetic(self, instruction: str, other: Float | float) -> Self:
+        result = getattr(self.k.emit, instruction)(self.ir, Float.of(self.k, other).ir)
+        return type(self)(self.k, result)
+
+    def _compare(self, relation: str, other: Float | float) -> Bool:
+        other = Float.of(self.k, other)
+        return Bool(self.k, self.k.emit.fcmp_ordered(relation, self.ir, other.ir))
+
+    def _intrinsic(self, name: str, *others: Float | float) -> Float:
+        operands = [Float.of(self.k, x).ir for x in (self, *others)]
+        return Float(
+            self.k, self.k.intrinsic(f"{name}.v{self.k.lanes}f32", self.ir.type, *operands)
+        )
+
+    def __add__(self, other: Float | float) -> Float:
+        return self._arithmetic("fadd", other)
+
+    def __sub__(self, other: Float | float) -> Float:
+        return self._arithmetic("fsub", other)
+
+    def __mul__(self, other: Float | float) -> Float:
+        return self._arithmetic("fmul", other)
+
+    def __truediv__(self, other: Float | float) -> Float:
+        return self._arithmetic("fdiv", other)
+
+    def __rsub__(self, other: float) -> Float:
+        return Float.of(self.k, other) - self
+
+    def __rtruediv__(self, other: float) -> Float:
+        return Float.of(self.k, other) / self
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Float:
+        return Float(self.k, self.k.emit.fneg(self.ir))
+
+    def __abs__(self) -> Float:
+        return self._intrinsic("fabs")
+
+    def __lt__(self, other: Float | float) -> Bool:
+        return self._compare("<", other)
+
+    def __gt__(self, other: Float | float) -> Bool:
+        return self._compare(">", other)
+
+    def __eq__(self, other: Float | float) -> Bool:  # type: ignore[override]
+        return self._compare("==", other)
+
+    def is_nan(self) -> Bool:
+        return ~self._compare("==", self)
+
+    def sqrt(self) -> Float:
+        return self._intrinsic("sqrt")
+
+    def multiply_add(self, factor: Float | float, addend: Float | float) -> Float:
+        """self * factor + addend: one instruction, on any CPU that has it."""
+        return self._intrinsic("fmuladd", factor, addend)
+
+    def swap_lanes(self, distance: int) -> Float:
+        """Lane i takes the value of lane i xor `distance`."""
+        order = self.k.vector(I32)([lane ^ distance for lane in range(self.k.lanes)])
+        return Float(self.k, self.k.emit.shuffle_vector(self.ir, self.ir, order))
+
+    def reinterpret(self) -> Int:
+        return Int(self.k, self.k.emit.bitcast(self.ir, self.k.vector(I32)))
+
+
+Chosen = TypeVar("Chosen", bound="Index | Float")
+
+
+def choose(condition: Condition, yes: Chosen, no: Chosen | float) -> Chosen:
+    """`yes if condition else no`, lane by lane and without a branch."""
+    if not isinstance(condition, Bool):
+        other = Float.of(yes.k, cast(float, no)) if isinstance(yes, Float) else no
+        return cast(Chosen, yes if condition else other)
+    k = condition.k
+    if isinstance(yes, Float):
+        pair = yes.ir, Float.of(k, cast(float, no)).ir
+        return cast(Chosen, Float(k, k.emit.select(condition.ir, *pair)))
+    first = yes if isinstance(yes, Int) else Int(k, I64(yes))
+    return cast(Chosen, Int(k, k.emit.select(condition.ir, *first._with(cast(Index, no)))))
+
+
+def minimum(a: Index, b: Index) -> Index:
+    return choose(a < b, a, b)
+
+
+def maximum(a: Index, b: Index) -> Index:
+    return choose(a > b, a, b)
+
+
+def ceil_div(a: Chosen, b: int) -> Chosen:
+    return cast(Chosen, (cast(Index, a) + (b - 1)) // b)
+
+
+def unravel(index: Index, sides: Sequence[Index]) -> tuple[Index, ...]:
+    """Where element number `index` lies in an array with these sides."""
+    places = []
+    for side in reversed(sides[1:]):
+        places.append(index % side)
+        index = index // side
+    return (index, *reversed(places))[: len(sides)]
+
+
+def varies(value: Index | Condition) -> bool:
+    """Whether it differs from lane to lane."""
+    return isinstance(value, Ramp) or (isinstance(value, Value) and is_vector(value.ir))
+
+
+def lane_mask(k: Emitter, condition: Condition) -> IR:
+    return k.splat(condition.ir if isinstance(condition, Bool) else BIT(condition))
+
+
+def _is(value: Index, number: int) -> bool:
+    return not isinstance(value, Int) and value == number

@@ -1,0 +1,1 @@
+"""The kernels. Each compiles one group of fused nodes, for its shapes and layouts."""

@@ -1,0 +1,72 @@
+"""Elementwise operators on vectors, including those that CPUs have no instruction for."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from tatamu.backends.cpu.dsl import Bool, Float, choose
+
+MANTISSA = 2**23  # a float32's bits are (exponent + 127) * MANTISSA + fraction
+ONE_BITS = 127 * MANTISSA
+
+
+def polynomial(x: Float, coefficients: Sequence[float]) -> Float:
+    """Horner's rule. The constant term comes first."""
+    result = Float.of(x.k, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = result.multiply_add(x, coefficient)
+    return result
+
+
+def exp(x: Float) -> Float:
+    """e^x = 2^n e^r, with n whole and r so small that a short Taylor series is exact."""
+    x = choose(~(x > 89), choose(~(x < -104), x, -104), 89)  # beyond lie only inf and 0
+    rounder = 1.5 * MANTISSA  # adding it pushes the fraction out of a float
+    n = x.multiply_add(1 / math.log(2), rounder) - rounder
+    coarse_log2 = 355 / 512  # has so few bits that its product with n is exact
+    r = n.multiply_add(coarse_log2 - math.log(2), n.multiply_add(-coarse_log2, x))
+    result = polynomial(r, [1 / math.factorial(i) for i in range(8)])
+    half = n.multiply_add(0.5, rounder) - rounder  # 2^n may be out of range where e^x is not
+    for part in half, n - half:
+        exponent = (part + rounder).reinterpret() * MANTISSA + ONE_BITS
+        result *= exponent.reinterpret()  # type: ignore[union-attr]
+    return result
+
+
+def log(x: Float) -> Float:
+    """With x = 2^n m and m near 1, log m = 2 atanh((m - 1) / (m + 1)), a fast series."""
+    bits = x.reinterpret()
+    n = (bits + round((2 - math.sqrt(2)) * MANTISSA)) // MANTISSA - 127
+    m = (bits - n * MANTISSA).reinterpret()
+    s = (m - 1) / (m + 1)
+    result = n.to_float().multiply_add(
+        math.log(2), s * polynomial(s * s, [2 / i for i in range(1, 11, 2)])
+    )
+    outside = choose(~(x == 0), choose(x > 0, x, math.nan), -math.inf)
+    return choose((x > 0) & (x < math.inf), result, outside)
+
+
+def larger(a: Float, b: Float) -> Float:
+    """Keeps a NaN from either side, unlike the CPU's own maximum."""
+    return choose((b > a) | b.is_nan(), b, a)
+
+
+def truth(condition: Bool) -> Float:
+    return choose(condition, Float.of(condition.k, 1), 0)
+
+
+ELEMENTWISE: dict[str, Callable[..., Float]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+    "div": lambda a, b: a / b,
+    "neg": lambda x: -x,
+    "exp": exp,
+    "log": log,
+    "sqrt": Float.sqrt,
+    "relu": lambda x: choose(~(x < 0), x, 0),
+    "greater": lambda a, b: truth(a > b),
+    "equal": lambda a, b: truth(a == b),
+    "where": lambda test, a, b: choose(~(test == 0), a, b),
+    "copy": lambda x: x,
+    "pause": lambda x: x,
+}

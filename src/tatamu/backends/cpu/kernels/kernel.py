@@ -1,0 +1,113 @@
+"""What all kernels share: their work comes in independent items, and they are called alike."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tatamu.backends.cpu.dsl import Builder, Index, Int, Pointer, Word, unravel
+from tatamu.backends.cpu.kernels.point import Scope
+from tatamu.backends.cpu.kernels.rules import RULES
+from tatamu.backends.cpu.layout import Layout, View
+from tatamu.backends.cpu.targets import Target
+from tatamu.graph import Node, at_batch
+from tatamu.passes.fusion import Group
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What the kernels of one program are compiled for."""
+
+    target: Target
+    typical_batch: int
+    layouts: Mapping[Node, Layout]
+    homes: Mapping[Node, Node]  # each updated value lives in the buffer of the weight it replaces
+
+
+class Kernel:
+    PARAMETERS = (Word, Word, Int, Int, Int)
+
+    def __init__(self, group: Group, setting: Setting) -> None:
+        self.group, self.setting = group, setting
+        self.first = group.members[0]
+        self.lanes = setting.target.lanes
+        homes = [setting.homes.get(node, node) for node in group.reads + group.writes]
+        self.buffers = list(dict.fromkeys(homes))
+        self._buffer_numbers = {
+            node: self.buffers.index(home)
+            for node, home in zip(group.reads + group.writes, homes, strict=True)
+        }
+
+    def grid(self, batch: Index) -> Sequence[Index]:
+        """There is an item for each place in an array with these sides."""
+        raise NotImplementedError
+
+    def write_item(self, scope: Scope, *item: Index) -> None:
+        raise NotImplementedError
+
+    def cycles(self, batch: int) -> float:
+        """Roughly, for all items: it decides only how finely threads share them."""
+        raise NotImplementedError
+
+    def items(self, batch: int) -> int:
+        grid: Any = self.grid(batch)
+        return math.prod(grid)
+
+    def write(
+        self, k: Builder, addresses: Word, slots: Word, batch: Int, start: Int, stop: Int
+    ) -> None:
+        """Does the items from `start` to `stop`. Buffer i is at `addresses[slots[i]]`."""
+
+        def body(k: Builder, batch: Int, start: Int, stop: Int, *buffers: Pointer) -> None:
+            def views(nodes: Sequence[Node]) -> dict[Node, View]:
+                return {
+                    node: View(
+                        buffers[self._buffer_numbers[node]],
+                        at_batch(node.shape, batch),
+                        self.setting.layouts[node],
+                    )
+                    for node in nodes
+                }
+
+            scope = Scope(k, batch, views(self.group.reads), views(self.group.writes), RULES)
+            grid = self.grid(batch)
+            for item in k.range(start, stop):
+                self.write_item(scope, *unravel(item, grid))
+
+        found = [(addresses + (slots + i).read()).follow() for i in range(len(self.buffers))]
+        k.inline(body, batch, start, stop, *(Pointer(k, address.ir) for address in found))
+
+    @cached_property
+    def computed(self) -> list[Node]:
+        """The members, and all that is inlined into them. Inputs come before their readers."""
+        seen, order = set(self.group.reads), []
+
+        def visit(node: Node) -> None:
+            if node not in seen:
+                seen.add(node)
+                for source in node.inputs:
+                    visit(source)
+                order.append(node)
+
+        for member in self.group.members:
+            visit(member)
+        return order
+
+    def description(self) -> str:
+        """Everything that the code depends on. Kernels with the same description share it."""
+        numbers = {node: i for i, node in enumerate(self.group.reads + self.computed)}
+        lines = [f"{type(self).__name__} near batch {self.setting.typical_batch}"]
+        for node in self.computed:
+            attrs = {
+                name: float(value) if name == "value" else value
+                for name, value in node.attrs.items()
+                if name != "name"
+            }
+            lines.append(f"{node.op} {[numbers[x] for x in node.inputs]} {node.shape} {attrs}")
+        for node, buffer in self._buffer_numbers.items():
+            lines.append(f"{numbers[node]} {node.shape} in {buffer} {self.setting.layouts[node]}")
+        lines.append(f"loops over {self.setting.layouts[self.first]}")
+        return "\n".join(lines)

@@ -1,0 +1,70 @@
+"""The kernel for everything but matrix products: visit each place of the result, in memory order."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tatamu.backends.cpu.dsl import Index, ceil_div, minimum
+from tatamu.backends.cpu.kernels.kernel import Kernel, Setting
+from tatamu.backends.cpu.kernels.point import Scope
+from tatamu.graph import Node, at_batch
+from tatamu.passes.fusion import Group
+
+ITEM_CYCLES = 1000  # enough that finding an item's place costs nothing beside it
+
+
+class Sweep(Kernel):
+    """The outer axes make up the grid, one axis is cut into pieces, and the inner ones are loops."""
+
+    def __init__(self, group: Group, setting: Setting) -> None:
+        super().__init__(group, setting)
+        layout = setting.layouts[self.first]
+        self.order = layout.order
+        takes_the_lanes = self.first.attrs.get("across") is not None
+        self.vector_axis = None if takes_the_lanes else layout.vector_axis(self.first.shape)
+
+        extents: Any = self._extents(setting.typical_batch)
+        cycles = self.cycles(setting.typical_batch) / math.prod(extents)
+        self.cut = len(extents) - 1
+        while self.cut > 0 and cycles * extents[self.cut] < ITEM_CYCLES:
+            cycles *= extents[self.cut]
+            self.cut -= 1
+        self.piece = math.ceil(ITEM_CYCLES / cycles)
+
+    def _extents(self, batch: Index) -> list[Index]:
+        sides = at_batch(self.first.shape, batch)
+        steps = [ceil_div(sides[a], self.lanes if a == self.vector_axis else 1) for a in self.order]
+        return steps or [1]
+
+    def grid(self, batch: Index) -> Sequence[Index]:
+        extents = self._extents(batch)
+        return [*extents[: self.cut], ceil_div(extents[self.cut], self.piece)]
+
+    def write_item(self, scope: Scope, *item: Index) -> None:
+        k, extents = scope.k, self._extents(scope.batch)
+
+        def visit(*indices: Index) -> None:
+            if len(indices) < len(extents):
+                for index in k.range(extents[len(indices)]):
+                    visit(*indices, index)
+                return
+            by_axis = sorted(zip(self.order, indices, strict=False), key=lambda pair: pair[0])
+            place = [k.block(i) if axis == self.vector_axis else i for axis, i in by_axis]
+            scope.store(scope.point(self.first.shape, place))
+
+        start = item[-1] * self.piece
+        for index in k.range(start, minimum(start + self.piece, extents[self.cut])):
+            visit(*item[:-1], index)
+
+    def cycles(self, batch: int) -> float:
+        extents: Any = self._extents(batch)
+        inner = sum(_cycles(node, batch) for node in self.computed) / self.lanes
+        return max(inner, math.prod(extents) * (len(self.computed) + len(self.buffers)))
+
+
+def _cycles(node: Node, batch: int) -> int:
+    """One for each element that is read."""
+    reads = max(math.prod(at_batch(x.shape, batch)) for x in (node, *node.inputs))
+    if node.op.startswith("narrow_conv"):
+        reads *= math.prod(window.taps for window in node.attrs["windows"])
+    return reads

@@ -1,0 +1,25 @@
+"""Memory for kernels."""
+
+import numpy as np
+
+from tatamu.errors import TatamuError
+from tatamu.graph import Array
+
+LINE = 16  # floats in a cache line. A vector that straddles two lines costs two loads.
+
+
+def allocate(floats: int) -> Array:
+    """Unset memory that starts on a cache line."""
+    try:
+        room = np.empty(floats + LINE, np.float32)
+    except MemoryError:
+        raise TatamuError(
+            f"This needs {floats * 4 / 1e9:,.1f} GB of memory, more than is free."
+            " Use a smaller batch or smaller images."
+        ) from None
+    start = -address_of(room) // 4 % LINE
+    return room[start : start + floats]
+
+
+def address_of(array: Array) -> int:
+    return array.ctypes.data

@@ -1,0 +1,18 @@
+"""The `tatamu` command: arguments and printing, nothing else."""
+
+import sys
+
+from tatamu.cli.commands import app
+from tatamu.cli.printing import complain
+from tatamu.errors import TatamuError
+
+
+def main() -> None:
+    try:
+        app(prog_name="tatamu")
+    except (TatamuError, OSError) as error:
+        complain(error)
+        sys.exit(1)
+    except MemoryError:
+        complain("There is not enough memory. Use a smaller batch or less data.")
+        sys.exit(1)

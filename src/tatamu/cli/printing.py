@@ -1,0 +1,119 @@
+"""Results on stdout, complaints on stderr. Names from the user's files always stay plain text."""
+
+import csv
+import io
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tatamu.api import Prediction
+from tatamu.errors import TatamuError
+from tatamu.explain.summary import Row
+from tatamu.files import write_whole
+from tatamu.graph import Shape
+from tatamu.progress import printable
+from tatamu.training.metrics import Evaluation
+
+LARGEST_CONFUSION_TABLE = 20  # classes
+
+
+def line(text: str) -> None:
+    print(printable(text))
+
+
+def complain(error: object) -> None:
+    print("Error:", printable(str(error)), file=sys.stderr)
+
+
+def table(rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
+    """The first row is the header. Columns after the first `text_columns` hold numbers."""
+    from rich.cells import cell_len
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        padded = (
+            c + g if i < text_columns else g + c
+            for i, (c, g) in enumerate(zip(row, gaps, strict=True))
+        )
+        print("  ".join(padded).rstrip())
+
+
+def evaluation(result: Evaluation, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result.as_dict()))
+        return
+    line(f"Accuracy {result.accuracy:.2%} on {result.count:,} images")
+    print()
+    figures = [
+        [each.name, f"{each.count:,}", _percent(each.precision), _percent(each.recall)]
+        for each in result.per_class
+    ]
+    table([["Class", "Images", "Precision", "Recall"], *figures])
+    if len(result.classes) <= LARGEST_CONFUSION_TABLE:
+        print("\nEach row is a true class, and each column is the answer given.")
+        rows = zip(result.classes, result.confusion, strict=True)
+        table([["", *result.classes], *([name, *map(str, counts)] for name, counts in rows)])
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def prediction(result: Prediction, as_json: bool) -> None:
+    if not as_json:
+        line(f"{result.path}: " + ", ".join(f"{label} ({p:.1%})" for label, p in result.top))
+        return
+    fields = {"path": result.path, "label": result.label, "probability": result.probability}
+    top = [{"label": label, "probability": probability} for label, probability in result.top]
+    print(json.dumps(fields | {"top": top} if len(top) > 1 else fields))
+
+
+def save_csv(path: Path, results: Sequence[Prediction]) -> None:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    ranks = ["", *(f"_{rank}" for rank in range(2, len(results[0].top) + 1))]
+    writer.writerow(["path", *(name + rank for rank in ranks for name in ("label", "probability"))])
+    for result in results:
+        answers = (cell for label, p in result.top for cell in (_as_text(label), f"{p:.6f}"))
+        writer.writerow([_as_text(result.path or ""), *answers])
+    try:
+        write_whole(path, text.getvalue().encode("utf-8", "backslashreplace"))
+    except OSError as error:
+        raise TatamuError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def summary(rows: Sequence[Row], input_shape: Shape, parameters: int) -> None:
+    def sides(shape: Shape | None) -> str:
+        return "x".join(map(str, shape or ()))
+
+    def count(number: int) -> str:
+        return f"{number:,}" if number else ""
+
+    layers = [
+        [
+            r.path,
+            r.op,
+            sides(r.shape),
+            count(r.parameters),
+            count(r.multiply_adds),
+            sides(r.receptive_field),
+        ]
+        for r in rows
+    ]
+    table(
+        [
+            ["Layer", "Operator", "Output", "Parameters", "Multiply-adds", "Receptive field"],
+            ["input", "", sides(input_shape), "", "", ""],
+            *layers,
+            ["Total", "", "", count(parameters), count(sum(r.multiply_adds for r in rows)), ""],
+        ],
+        text_columns=2,
+    )

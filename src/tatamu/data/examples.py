@@ -1,0 +1,122 @@
+"""Labelled images in memory."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tatamu.errors import DataError
+from tatamu.graph import Array, show
+
+MOST_CLASSES = 100_000
+
+
+@dataclass(frozen=True)
+class Examples:
+    source: str  # for messages
+    images: Array  # (N, C, H, W)
+    labels: Array  # class numbers
+    classes: tuple[str, ...] | None = None  # None where the data does not name them
+    are_digits: bool = False  # MNIST's own
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Array | slice) -> Examples:
+        return replace(self, images=self.images[rows], labels=self.labels[rows])
+
+    def numbered_as(self, classes: Sequence[str]) -> Examples:
+        """With each label as a position in `classes`. Named classes are matched by name."""
+        labels = self.labels
+        if self.classes is not None:
+            numbers = {name: number for number, name in enumerate(classes)}
+            labels = np.array([numbers.get(name, -1) for name in self.classes])[labels]
+            if (labels < 0).any():
+                raise DataError(
+                    f"{self.source} has the class {self.classes[self.labels[labels.argmin()]]!r},"
+                    f" which the model does not know. It knows {_some(classes)}."
+                )
+        elif labels.max() >= len(classes):
+            raise DataError(
+                f"{self.source}: image {labels.argmax()} has the label {labels.max()}, but there"
+                f" are {len(classes)} classes. Number them 0 to {len(classes) - 1}."
+            )
+        return replace(self, labels=labels, classes=tuple(classes))
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+
+
+def class_names(names: Sequence[Any]) -> tuple[str, ...]:
+    """In NFC, since systems differ in how they store the same letters."""
+    classes = tuple(unicodedata.normalize("NFC", str(name)) for name in names)
+    if len(set(classes)) < len(classes):
+        raise DataError(f"Each class needs a name of its own, but these repeat: {_some(classes)}.")
+    return classes
+
+
+def as_images(images: Any) -> Array:
+    """A batch as (N, C, H, W). Grey images may come as (N, H, W)."""
+    try:
+        array = np.asarray(images)
+    except ValueError:
+        raise DataError("The images differ in size. Resize them to one size first.") from None
+    if array.dtype.kind not in "biuf" or array.ndim not in (3, 4) or 0 in array.shape[1:]:
+        raise DataError(
+            "Expected images as numbers in an array (N, C, H, W) or (N, H, W), but got"
+            f" {array.dtype} in {show(array.shape)}."
+        )
+    if array.ndim == 4 and array.shape[3] in (1, 3, 4) and array.shape[1] == array.shape[2] > 4:
+        raise DataError(
+            f"Expected images as (N, C, H, W) but got {show(array.shape)}. The channels seem to be"
+            " last: pass images.transpose(0, 3, 1, 2)."
+        )
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        bad = np.isfinite(array).reshape(len(array), -1).all(1).argmin()
+        raise DataError(f"Image {bad} holds NaN or infinity. Leave it out, or fill in its values.")
+    return array[:, None] if array.ndim == 3 else array
+
+
+def from_arrays(images: Any, labels: Any, source: str = "The data") -> Examples:
+    """Labels are class numbers from 0, or names."""
+    images, labels = as_images(images), np.asarray(labels)
+    if labels.shape == (len(images), 1):
+        labels = labels[:, 0]
+    if not len(images):
+        raise DataError(f"{source} holds no images.")
+    if labels.shape != (len(images),):
+        fix = " For one-hot rows, pass labels.argmax(1)." if labels.ndim == 2 else ""
+        raise DataError(
+            f"{source} has {len(images):,} images but labels of shape {show(labels.shape)}."
+            f" Each image needs one label.{fix}"
+        )
+    if labels.dtype.kind not in "biuf":
+        if not all(isinstance(label, str) for label in labels):
+            raise DataError(
+                f"{source}: the labels must be all numbers or all names, with none missing."
+            )
+        names, numbers = np.unique([class_names([name])[0] for name in labels], return_inverse=True)
+        return Examples(source, images, numbers, tuple(map(str, names)))
+    values = labels.astype(np.float64)
+    is_valid = (values >= 0) & (values < MOST_CLASSES) & (values == values.round())
+    if not is_valid.all():
+        raise DataError(
+            f"{source}: image {is_valid.argmin()} has the label {labels[is_valid.argmin()]}."
+            f" Labels are names, or whole numbers from 0 to {MOST_CLASSES - 1:,}."
+        )
+    return Examples(source, images, labels.astype(np.int64))
+
+
+def hold_out(examples: Examples, share: float, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Rows to train on and rows to validate on. Each class gives its share, rounded down."""
+    order = rng.permutation(len(examples))
+    by_class = order[np.argsort(examples.labels[order], kind="stable")]
+    counts = np.bincount(examples.labels)
+    rank = np.arange(len(examples)) - np.repeat(counts.cumsum() - counts, counts)
+    is_held = rank < np.repeat((counts * share).astype(int), counts)
+    return np.sort(by_class[~is_held]), np.sort(by_class[is_held])

@@ -1,0 +1,116 @@
+"""From pictures and arrays to what a network takes: the same for training, testing and use."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tatamu.data.examples import Examples
+from tatamu.errors import DataError, SettingError, whole_number
+from tatamu.graph import Array, Shape, show
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+MOST_PIXELS = 2**26
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """A network gets (brightness - mean) / std, with brightness from 0 for black to 1 for white."""
+
+    shape: Shape  # (C, H, W)
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    # White in an array of floats; in an array of integers it is 255. None is for a model that
+    # learnt from numbers that are not brightnesses: it takes arrays as they are, and no pictures.
+    white: float | None = 1.0
+    is_digit: bool = False  # pictures, but never arrays, are made to look like MNIST's
+
+    def __post_init__(self) -> None:
+        sides = [whole_number("a side of the input", side) for side in self.shape]
+        if len(sides) != 3 or math.prod(sides) > MOST_PIXELS:
+            raise SettingError(f"The input must be (C, H, W), of sane size, not {self.shape}.")
+        for name, values in ("mean", self.mean), ("std", self.std):
+            if len(values) not in (1, sides[0]) or not all(map(math.isfinite, values)):
+                raise SettingError(f"{name} needs one number, or one a channel, not {values}.")
+        if min(self.std) <= 0 or self.white not in (1, 255, None):
+            raise SettingError("std must be above 0, and white must be 1, 255 or None.")
+
+    @classmethod
+    def fitted_to(cls, examples: Examples) -> Preprocessing:
+        """Gives each channel of these images a mean of 0 and a deviation of 1."""
+        images, white = examples.images, _white(examples.images)
+        sample = images[:: max(1, images.size // 2**21)].astype(np.float64) / (white or 1)
+        mean, std = sample.mean((0, 2, 3)), sample.std((0, 2, 3))
+        return cls(
+            images.shape[1:],
+            tuple(mean.tolist()),
+            tuple(np.where(std > 1e-12, std, 1).tolist()),
+            1.0 if white and images.dtype.kind != "f" else white,
+            examples.are_digits,
+        )
+
+    def white_of(self, images: Array) -> float:
+        """Refuses a batch that is of the wrong size, or clearly on another scale."""
+        if images.shape[1:] != self.shape:
+            is_last = (images.shape[3], *images.shape[1:3]) == self.shape
+            fix = (
+                "The channels seem to be last: pass images.transpose(0, 3, 1, 2)."
+                if is_last
+                else "Resize them, or pass them as PIL pictures, which tatamu resizes."
+            )
+            raise DataError(
+                f"The model takes images as {show((-1, *self.shape))}, not {show(images.shape)}. {fix}"
+            )
+        if self.white is None or not images.size or images.dtype == bool:
+            return 1.0
+        white = self.white if images.dtype.kind == "f" else 255.0
+        low, high = (0, 255) if images.dtype == np.uint8 else (images.min(), images.max())
+        if low < -white / 2 or high > white * 1.5 or (white == 255 and 0 < high <= 1):
+            raise DataError(
+                f"The model takes {images.dtype} images from 0 to {white:g}, but these run from"
+                f" {low:g} to {high:g}. Scale them to that range, or pass them as uint8."
+            )
+        return white
+
+    def standardise(self, images: Array, white: float) -> Array:
+        mean, std = (np.array(x, np.float32).reshape(-1, 1, 1) for x in (self.mean, self.std))
+        batch = images.astype(np.float32)
+        batch -= mean * white
+        batch *= 1 / (std * white)
+        return batch
+
+    def from_arrays(self, images: Array) -> Array:
+        return self.standardise(images, self.white_of(images))
+
+    def from_picture(self, picture: Image.Image) -> Array:
+        """As (C, H, W). The whole picture is resized, so nothing is cropped away."""
+        from PIL import Image
+
+        from tatamu.data.handwriting import like_mnist
+        from tatamu.data.pictures import as_seen
+
+        channels, height, width = self.shape
+        if self.white is None or channels not in (1, 3):
+            raise DataError(
+                "This model learnt from arrays that are not plain grey or RGB pictures, so it cannot"
+                " take a picture. Pass arrays, prepared as its training data was."
+            )
+        picture = like_mnist(picture) if self.is_digit else as_seen(picture)
+        picture = picture.convert("L" if channels == 1 else "RGB")
+        pixels = np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR))
+        return self.standardise(pixels.reshape(height, width, channels).transpose(2, 0, 1), 255)
+
+
+def _white(images: Array) -> float | None:
+    if images.dtype == np.uint8:
+        return 255.0
+    low, high = images.min(), images.max()
+    if low >= 0 and high <= 1:
+        return 1.0 if images.dtype.kind in "bf" else None
+    is_bytes = low >= 0 and high <= 255 and (images.dtype.kind != "f" or high > 127)
+    return 255.0 if is_bytes else None

@@ -1,0 +1,77 @@
+"""A computation as a graph of immutable nodes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from tatamu.graph.shapes import Shape, show
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """One operator applied to earlier nodes. Its value is one array of floats."""
+
+    op: str
+    inputs: tuple[Node, ...]
+    shape: Shape
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    path: str = ""  # the module that made it, such as "layer1.0.conv2"
+    # Inputs exist before their readers, so the order of creation is a valid order to run in.
+    serial: int = field(default_factory=itertools.count().__next__, init=False)
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {show(self.shape)}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Whatever `outputs` and `updates` need. Dead code is simply never reached.
+
+    `updates` maps a weight's node to the value that the weight has after a run.
+    """
+
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    updates: Mapping[Node, Node] = field(default_factory=dict)
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """Every node, in running order."""
+        found: set[Node] = set()
+        waiting = [*self.inputs, *self.outputs, *self.updates, *self.updates.values()]
+        while waiting:
+            if (node := waiting.pop()) not in found:
+                found.add(node)
+                waiting.extend(node.inputs)
+        return sorted(found, key=lambda node: node.serial)
+
+    @cached_property
+    def readers(self) -> dict[Node, list[Node]]:
+        readers: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for source in dict.fromkeys(node.inputs):
+                readers[source].append(node)
+        return readers
+
+    @cached_property
+    def weights(self) -> dict[str, Node]:
+        return {n.attrs["name"]: n for n in self.nodes if n.op in ("parameter", "buffer")}
+
+    def rewrite(self, rule: Callable[[Node], Node | None]) -> Graph:
+        """A graph with `rule(node)` in each node's place, or the node itself where that is None.
+
+        The rule sees nodes in running order, with their inputs already rewritten.
+        """
+        new: dict[Node, Node] = {}
+        for old in self.nodes:
+            node = replace(old, inputs=tuple(new[source] for source in old.inputs))
+            new[old] = rule(node) or node
+        return Graph(
+            tuple(new[node] for node in self.inputs),
+            tuple(new[node] for node in self.outputs),
+            {new[weight]: new[value] for weight, value in self.updates.items()},
+        )

@@ -1,0 +1,30 @@
+"""First weights."""
+
+import functools
+import math
+
+import numpy as np
+
+from tatamu import nn
+from tatamu.errors import whole_number
+from tatamu.graph import Array, Shape
+from tatamu.nn.weights import Version
+
+
+def he_initialise(network: nn.Module, seed: int | None) -> None:
+    """Weights of variance 2 / inputs keep a signal's size through a ReLU (He et al., 2015).
+
+    With PyTorch's smaller default it fades, layer by layer, until a deep network cannot learn.
+    """
+    layers = [m for _, m in network.named_modules() if isinstance(m, nn.Conv2d | nn.Linear)]
+    seeds = np.random.SeedSequence(seed if seed is None else whole_number("seed", seed, 0, 2**64))
+    for layer, own_seed in zip(layers, seeds.spawn(len(layers)), strict=True):
+        layer.weight.version = Version(functools.partial(_normal, layer.weight.shape, own_seed))
+        if layer.bias is not None:
+            layer.bias.data = np.zeros(layer.bias.shape)
+
+
+def _normal(shape: Shape, seed: np.random.SeedSequence) -> Array:
+    weights = np.random.default_rng(seed).standard_normal(shape, np.float32)
+    weights *= math.sqrt(2 / math.prod(shape[1:]))
+    return weights

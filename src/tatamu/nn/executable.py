@@ -1,0 +1,54 @@
+"""A back end's program, kept in step with the weights that it uses."""
+
+import functools
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tatamu.backends import Engine, OnPause, Program
+from tatamu.errors import DataError
+from tatamu.graph import Array, Graph
+from tatamu.nn.weights import Version, Weight
+
+
+class Executable:
+    def __init__(self, graph: Graph, weights: Mapping[str, Weight], engine: Engine, batch: int):
+        self._program = engine.build(graph, batch)
+        self._weights = {name: weights[name] for name in graph.weights}
+        self._held: dict[str, Version] = {}
+        self._lock = threading.RLock()
+        updated = (node.attrs["name"] for node in graph.updates)
+        self._readers = {n: functools.partial(_read, self._program, self._lock, n) for n in updated}
+
+    def __call__(self, inputs: Sequence[Array], on_pause: OnPause | None = None) -> list[Array]:
+        # Another program may hold the newest values. Fetch them before taking this one's lock.
+        versions = {name: weight.version for name, weight in self._weights.items()}
+        fresh = {n: v.array() for n, v in versions.items() if self._held.get(n) is not v}
+        with self._lock:
+            for name, array in fresh.items():
+                self._program.write(name, array)
+                self._held[name] = versions[name]
+            try:
+                return self._program.run(inputs, on_pause)
+            finally:
+                for name, read in self._readers.items():
+                    self._weights[name].version = self._held[name] = Version(read)
+
+
+def _read(program: Program, lock: "threading.RLock", name: str) -> Array:
+    with lock:
+        return program.read(name)
+
+
+def as_numbers(value: Any) -> Array:
+    """An input as an array, or an error that says what is wrong with it."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise DataError("Expected an array, but the rows of this input differ in size.") from None
+    if array.dtype.kind not in "biuf":
+        found = f"an array of {array.dtype}" if array.ndim else f"a {type(value).__name__}"
+        raise DataError(f"Expected an array of real numbers but got {found}.")
+    return array

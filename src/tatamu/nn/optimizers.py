@@ -1,0 +1,169 @@
+"""Optimisers. Their arithmetic is traced into the training step, like any layer's."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tatamu.errors import SettingError
+from tatamu.nn.module import Module
+from tatamu.nn.tensor import Buffer, Parameter, Tensor
+
+# A number, or a function of how many steps have been taken.
+Scheduled: TypeAlias = float | Callable[[int], float]
+Group: TypeAlias = dict[str, Any]
+Params: TypeAlias = Module | Iterable[Parameter | Module] | Iterable[Group] | None
+
+
+class Optimizer:
+    """`params` is what to train, by default everything. It may be a list of groups:
+    `[{"params": net.fc, "lr": 0.1}, {"lr": 0.001}]`, where a group without "params" takes the rest.
+
+    Every number is an input of the compiled step, so changing one compiles nothing.
+    """
+
+    def __init__(self, params: Params, **defaults: Any) -> None:
+        if isinstance(params, float | int):
+            raise SettingError(f"Give the learning rate by name: lr={params}.")
+        listed: list[Any] = [{}] if params is None else _listed(params)
+        groups = listed if listed and isinstance(listed[0], dict) else [{"params": listed}]
+        self.param_groups: list[Group] = [defaults | group for group in groups]
+        self.steps = 0
+        self.updates: Counter[Parameter] = Counter()  # fewer than `steps` if it was once frozen
+        self.state: dict[tuple[Parameter, str], Buffer] = {}
+        for group in self.param_groups:
+            if unknown := group.keys() - defaults.keys() - {"params"}:
+                raise SettingError(f"{type(self).__name__} has no setting {min(unknown)!r}.")
+            if "params" in group:
+                group["params"] = _parameters(group["params"])
+            self.coefficients(group, update=1)
+
+    @property
+    def lr(self) -> float:
+        """The first group's learning rate for the next step. Assigning sets every group's."""
+        return self.now("lr", self.param_groups[0]["lr"])
+
+    @lr.setter
+    def lr(self, lr: Scheduled) -> None:
+        for group in self.param_groups:
+            group["lr"] = lr
+
+    def now(self, name: str, setting: Scheduled, below: float = math.inf) -> float:
+        value = setting(self.steps) if callable(setting) else setting
+        if not 0 <= value < below:
+            limit = "" if below == math.inf else f" and below {below:g}"
+            raise SettingError(f"{name} must be a number of at least 0{limit}, not {value}.")
+        return float(value)
+
+    def group_of(self, parameter: Parameter) -> Group | None:
+        naming = (group for group in self.param_groups if parameter in group.get("params", ()))
+        rest = (group for group in self.param_groups if "params" not in group)
+        return next(naming, next(rest, None))
+
+    def slot(self, parameter: Parameter, name: str) -> Buffer:
+        if (parameter, name) not in self.state:
+            shape = parameter.shape
+            self.state[parameter, name] = Buffer.lazy(shape, lambda: np.zeros(shape, np.float32))
+        return self.state[parameter, name]
+
+    def slot_names(self, group: Group) -> Sequence[str]:
+        """What it remembers for each parameter."""
+        raise NotImplementedError
+
+    def coefficients(self, group: Group, update: int) -> dict[str, float]:
+        """The numbers for a parameter's `update`-th update, counting from 1."""
+        raise NotImplementedError
+
+    def update(self, weight: Tensor, gradient: Tensor, *slots: Tensor, **c: Tensor) -> list[Tensor]:
+        """The new weight, then the new slots."""
+        raise NotImplementedError
+
+
+def _listed(params: Any) -> list[Any]:
+    return [params] if isinstance(params, Module | Parameter) else list(params)
+
+
+def _parameters(params: Any) -> list[Parameter]:
+    found = [p for x in _listed(params) for p in (x.parameters() if isinstance(x, Module) else [x])]
+    if not found or not all(isinstance(parameter, Parameter) for parameter in found):
+        raise SettingError("params must hold modules or parameters, such as net.parameters().")
+    return found
+
+
+class SGD(Optimizer):
+    """Steps against the gradient, or against a running sum of gradients that fades by `momentum`."""
+
+    def __init__(
+        self,
+        params: Params = None,
+        lr: Scheduled = 1e-3,
+        momentum: Scheduled = 0.0,
+        *,
+        weight_decay: Scheduled = 0.0,
+        nesterov: bool = False,
+    ) -> None:
+        super().__init__(
+            params, lr=lr, momentum=momentum, weight_decay=weight_decay, nesterov=nesterov
+        )
+
+    def slot_names(self, group: Group) -> Sequence[str]:
+        return ["momentum_buffer"] if group["momentum"] else []
+
+    def coefficients(self, group: Group, update: int) -> dict[str, float]:
+        lr, momentum = self.now("lr", group["lr"]), self.now("momentum", group["momentum"])
+        looks_ahead = group["nesterov"] or not group["momentum"]
+        return {
+            "decay": self.now("weight_decay", group["weight_decay"]),
+            "momentum": momentum,
+            "gradient_rate": lr if looks_ahead else 0.0,
+            "velocity_rate": lr * momentum if looks_ahead else lr,
+        }
+
+    def update(self, weight: Tensor, gradient: Tensor, *slots: Tensor, **c: Tensor) -> list[Tensor]:
+        gradient = gradient + c["decay"] * weight
+        moved = weight - c["gradient_rate"] * gradient
+        if not slots:
+            return [moved]
+        velocity = c["momentum"] * slots[0] + gradient
+        return [moved - c["velocity_rate"] * velocity, velocity]
+
+
+class AdamW(Optimizer):
+    """Steps by the running mean of the gradient over its running root mean square.
+
+    Weight decay is a separate step (Loshchilov and Hutter, "Decoupled Weight Decay Regularization").
+    """
+
+    def __init__(
+        self,
+        params: Params = None,
+        lr: Scheduled = 1e-3,
+        betas: tuple[Scheduled, Scheduled] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: Scheduled = 1e-2,
+    ) -> None:
+        super().__init__(params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
+
+    def slot_names(self, group: Group) -> Sequence[str]:
+        return ["exp_avg", "exp_avg_sq"]
+
+    def coefficients(self, group: Group, update: int) -> dict[str, float]:
+        lr = self.now("lr", group["lr"])
+        beta1, beta2 = (self.now("betas", beta, below=1) for beta in group["betas"])
+        # Both means start at 0, so the early ones are too small by these known factors.
+        mean_bias, root_bias = 1 - beta1**update, math.sqrt(1 - beta2**update)
+        return {
+            "kept": 1 - lr * self.now("weight_decay", group["weight_decay"]),
+            "mean_rate": 1 - beta1,
+            "square_rate": 1 - beta2,
+            "rate": lr * root_bias / mean_bias,
+            "eps": self.now("eps", group["eps"]) * root_bias,
+        }
+
+    def update(self, weight: Tensor, gradient: Tensor, *slots: Tensor, **c: Tensor) -> list[Tensor]:
+        mean, square = slots
+        mean = mean + c["mean_rate"] * (gradient - mean)
+        square = square + c["square_rate"] * (gradient * gradient - square)
+        return [c["kept"] * weight - c["rate"] * mean / (square.sqrt() + c["eps"]), mean, square]

@@ -1,0 +1,156 @@
+"""Forward pass, loss, backward pass and update as one graph."""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tatamu.backends import Engine, OnPause
+from tatamu.errors import DataError, SettingError, ShapeError
+from tatamu.graph import Array, Graph, Node, Shape, show
+from tatamu.nn.executable import Executable, as_numbers
+from tatamu.nn.labels import label_check
+from tatamu.nn.module import Module, Watch, trace_of
+from tatamu.nn.optimizers import Group, Optimizer
+from tatamu.nn.specialise import Specialiser, Traced, record
+from tatamu.nn.tensor import Parameter, Result, Tensor
+from tatamu.nn.weights import Weight
+from tatamu.ops.elementwise import pause
+from tatamu.ops.movement import element
+from tatamu.passes.autodiff import backward
+from tatamu.passes.lowering import lower
+
+Loss = Callable[..., Result]
+
+
+@dataclass(frozen=True)
+class _Cohort:
+    """Parameters that share their coefficients: of one group, and updated equally often."""
+
+    group: Group
+    parameters: list[Parameter]
+
+
+@dataclass(frozen=True)
+class _Program:
+    executable: Executable
+    check: Callable[[Sequence[Array]], None]
+    cohorts: list[_Cohort]
+
+
+class Step:
+    """`step(x, labels)` trains on one batch, and gives the loss from before the update."""
+
+    def __init__(
+        self,
+        module: Module,
+        optimizer: Optimizer,
+        loss: Loss,
+        engine: Engine,
+        on_gradient: OnPause | None,
+    ) -> None:
+        self.module, self.optimizer = module, optimizer
+        self._loss, self._engine, self._on_gradient = loss, engine, on_gradient
+        self._lock = threading.Lock()
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._programs: dict[int, Specialiser[_Program]] = {}  # by the network's number of inputs
+        self._watch, self._slots = Watch(self.module), self._slot_names()
+
+    def _slot_names(self) -> list[Sequence[str]]:
+        return [self.optimizer.slot_names(group) for group in self.optimizer.param_groups]
+
+    def __call__(self, x: Any, *targets: Any) -> float:
+        """For a network with several inputs, `x` is a tuple."""
+        inputs = x if isinstance(x, tuple) else (x,)
+        arrays = [as_numbers(value) for value in (*inputs, *targets)]
+        if not arrays[0].size:
+            raise DataError("Cannot train on an empty batch.")
+        optimizer = self.optimizer
+        with self._lock:
+            program = self._program(len(inputs), arrays)
+            program.check(arrays)
+            numbers: list[float] = []
+            for cohort in program.cohorts:
+                update = optimizer.updates[cohort.parameters[0]] + 1
+                numbers += optimizer.coefficients(cohort.group, update).values()
+            (loss,) = program.executable([*arrays, np.array(numbers)], self._on_gradient)
+            optimizer.steps += 1
+            for cohort in program.cohorts:
+                optimizer.updates.update(cohort.parameters)
+        return loss.item()
+
+    def _program(self, inputs: int, arrays: Sequence[Array]) -> _Program:
+        if self._watch.has_changed() or self._slots != self._slot_names():
+            self._start_afresh()
+        if inputs not in self._programs:
+            self._programs[inputs] = Specialiser(
+                lambda shapes: trace_loss(self.module, self._loss, inputs, shapes), self._build
+            )
+        return self._programs[inputs].for_inputs(arrays)
+
+    def _build(self, traced: Traced, batch: int) -> _Program:
+        self._watch.reset()
+        trace, optimizer, graph = traced.trace, self.optimizer, lower(traced.graph)
+        leaves = {trace.weights[name]: node for name, node in graph.weights.items()}
+        cohorts = _cohorts(leaves, optimizer)
+
+        names = [optimizer.coefficients(cohort.group, update=1) for cohort in cohorts]
+        numbers = Node("input", (), (sum(map(len, names)),))
+        elements = (Tensor(element(numbers, i)) for i in range(numbers.shape[0]))
+        trained = {}
+        for cohort, own_names in zip(cohorts, names, strict=True):
+            coefficients = {name: next(elements) for name in own_names}
+            trained |= {leaves[p]: (p, cohort.group, coefficients) for p in cohort.parameters}
+
+        updates = dict(graph.updates)
+        with trace.recording():
+            for node, gradient in backward(graph.outputs[0], trained):
+                parameter, group, coefficients = trained[node]
+                if self._on_gradient:
+                    gradient = pause(gradient, name=node.attrs["name"])
+                slots = [optimizer.slot(parameter, name) for name in optimizer.slot_names(group)]
+                old = [node, *(trace.leaf(slot, "buffer") for slot in slots)]
+                new = optimizer.update(*map(Tensor, [node, gradient, *old[1:]]), **coefficients)
+                updates |= zip(old, (tensor.node for tensor in new), strict=True)
+
+        graph = lower(Graph((*graph.inputs, numbers), graph.outputs, updates))
+        executable = Executable(graph, trace.weights, self._engine, batch)
+        return _Program(executable, label_check(traced.graph), cohorts)
+
+
+def _cohorts(weights: Iterable[Weight], optimizer: Optimizer) -> list[_Cohort]:
+    cohorts: dict[tuple[int, int], _Cohort] = {}
+    for weight in weights:
+        if (
+            isinstance(weight, Parameter)
+            and not weight.frozen
+            and (group := optimizer.group_of(weight))
+        ):
+            key = id(group), optimizer.updates[weight]
+            cohorts.setdefault(key, _Cohort(group, [])).parameters.append(weight)
+    if not cohorts:
+        raise SettingError(
+            "There is nothing to train: every parameter that the loss depends on is frozen,"
+            " or is not among the optimiser's."
+        )
+    return list(cohorts.values())
+
+
+def trace_loss(module: Module, loss: Loss, inputs: int, shapes: Sequence[Shape]) -> Traced:
+    """Traces `loss(module(*first inputs), *the rest)`."""
+    traced = record(lambda *x: loss(module(*x[:inputs]), *x[inputs:]), shapes, trace_of(module))
+    return one_number(traced)
+
+
+def one_number(traced: Traced) -> Traced:
+    shapes = [node.shape for node in traced.graph.outputs]
+    if len(shapes) > 1 or set(shapes[0]) - {1}:
+        raise ShapeError(
+            f"A gradient needs one number to start from, but the result is"
+            f" {' and '.join(map(show, shapes))}. End with .sum() or .mean()."
+        )
+    return traced

@@ -1,0 +1,78 @@
+"""Operators that work on each element alone. Their inputs broadcast as NumPy's do."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tatamu.errors import ShapeError
+from tatamu.graph import Array, Node, Shape, show
+from tatamu.ops.record import Kind, Primitive, Sample
+
+ONE = [Sample((2, 19, 3, 5)), Sample((37,)), Sample(())]
+POSITIVE = [Sample((3, 35), positive=True)]
+TWO = [Sample((2, 19, 3, 5), (2, 19, 3, 5)), Sample((4, 1, 17), (3, 1)), Sample((), (2, 9))]
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    sides = []
+    for aligned in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
+        if len(longer := set(aligned) - {1}) > 1:
+            raise ShapeError(
+                f"cannot combine the shapes {' and '.join(map(show, shapes))}. "
+                "Counting from the right, their sides must be equal or 1."
+            )
+        sides.append(longer.pop() if longer else 1)
+    return tuple(reversed(sides))
+
+
+def elementwise(
+    name: str,
+    reference: Callable[..., Array],
+    gradient: Callable[..., Sequence[Node | None]],
+    samples: Sequence[Sample] = (),
+) -> Primitive:
+    """`gradient` may ignore broadcasting: autodiff sums over the sides that were stretched."""
+
+    def shape(*shapes: Shape) -> Shape:
+        if samples and len(shapes) != len(samples[0].inputs):
+            raise ShapeError(f"takes {len(samples[0].inputs)} inputs, not {len(shapes)}.")
+        return broadcast(*shapes)
+
+    return Primitive(name, Kind.ELEMENTWISE, shape, reference, gradient, samples)
+
+
+add: Primitive = elementwise("add", np.add, lambda dy, y, a, b: [dy, dy], TWO)
+sub: Primitive = elementwise("sub", np.subtract, lambda dy, y, a, b: [dy, neg(dy)], TWO)
+mul: Primitive = elementwise("mul", np.multiply, lambda dy, y, a, b: [mul(dy, b), mul(dy, a)], TWO)
+div: Primitive = elementwise(
+    "div",
+    np.divide,
+    lambda dy, y, a, b: [div(dy, b), neg(div(mul(dy, y), b))],
+    [Sample((4, 1, 17), (3, 1), positive=True)],
+)
+neg: Primitive = elementwise("neg", np.negative, lambda dy, y, x: [neg(dy)], ONE)
+exp: Primitive = elementwise("exp", np.exp, lambda dy, y, x: [mul(dy, y)], ONE)
+log: Primitive = elementwise("log", np.log, lambda dy, y, x: [div(dy, x)], POSITIVE)
+sqrt: Primitive = elementwise("sqrt", np.sqrt, lambda dy, y, x: [div(dy, add(y, y))], POSITIVE)
+
+# The gradient looks at y, not x, so that training need not keep both.
+relu: Primitive = elementwise(
+    "relu", lambda x: np.maximum(x, 0), lambda dy, y, x: [where(greater(y, 0), dy, 0)], ONE
+)
+
+# A truth value is the float 1 or 0.
+greater: Primitive = elementwise("greater", np.greater, lambda dy, y, a, b: [None, None], TWO)
+equal: Primitive = elementwise("equal", np.equal, lambda dy, y, a, b: [None, None], TWO)
+where: Primitive = elementwise(
+    "where",
+    np.where,
+    lambda dy, y, test, a, b: [None, where(test, dy, 0), where(test, 0, dy)],
+    [Sample(np.array([[1.0], [0.0], [1.0]]), (3, 18), (18,))],
+)
+
+# Three ways to change nothing. `detach` stops the gradient. At a `pause`, the back end hands the
+# value to its caller, who may change it in place, before it goes on.
+copy: Primitive = elementwise("copy", np.copy, lambda dy, y, x: [dy])
+detach: Primitive = elementwise("detach", np.asarray, lambda dy, y, x: [None])
+pause = Primitive("pause", Kind.ELEMENTWISE, lambda x, *, name: x, lambda x, *, name: np.array(x))

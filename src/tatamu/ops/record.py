@@ -1,0 +1,128 @@
+"""What tatamu knows about an operator, in one record.
+
+Calling a record makes a node: `add(x, y)`, `reduce_sum(x, axes=(1,), keepdims=False)`. In every
+rule, arrays or nodes come by position and attributes by keyword.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tatamu.errors import ShapeError
+from tatamu.graph import BATCH, Array, Node, Shape, show, size_of
+
+MOST_ELEMENTS = 2**31 - 1  # kernels hold a vector of offsets in 32-bit lanes
+
+OPS: dict[str, Primitive | Composite] = {}
+
+
+class Kind(enum.Enum):
+    """How an operator reads its inputs, which decides what it can be fused with."""
+
+    STORED = enum.auto()  # reads nothing: it is in memory already
+    GENERATED = enum.auto()  # reads nothing: it follows from the position
+    ELEMENTWISE = enum.auto()
+    VIEW = enum.auto()  # only moves elements about
+    REDUCTION = enum.auto()  # reads each element once
+    WINDOW = enum.auto()  # may read each element several times
+    PRODUCT = enum.auto()  # a matrix product at heart
+
+
+class Sample:
+    """Small inputs for the tests: shapes to fill with random numbers, or ready arrays."""
+
+    def __init__(self, *inputs: Shape | Array, positive: bool = False, **attrs: Any) -> None:
+        self.inputs, self.positive, self.attrs = inputs, positive, attrs
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    name: str
+
+    def __post_init__(self) -> None:
+        assert isinstance(self, Primitive | Composite)
+        OPS[self.name] = self
+
+    def result_shape(self, inputs: Sequence[Node], attrs: dict[str, Any]) -> Shape:
+        raise NotImplementedError
+
+    def __call__(self, *operands: Node | float, **attrs: Any) -> Node:
+        inputs = tuple(x if isinstance(x, Node) else constant(x) for x in operands)
+        shape = self.result_shape(inputs, attrs)
+        check_size(shape)
+        return Node(self.name, inputs, shape, attrs)
+
+
+@dataclass(frozen=True, eq=False)
+class Primitive(Op):
+    """An operator that every back end implements.
+
+    `gradient(dy, y, *inputs)` builds a node for each input from the result `y` and the loss's
+    gradient `dy` with respect to it. None stands for zero.
+    """
+
+    kind: Kind
+    shape: Callable[..., Shape]
+    reference: Callable[..., Array]
+    gradient: Callable[..., Sequence[Node | None]] | None = None
+    samples: Sequence[Sample] = ()
+
+    def result_shape(self, inputs: Sequence[Node], attrs: dict[str, Any]) -> Shape:
+        return self.shape(*(x.shape for x in inputs), **attrs)
+
+
+@dataclass(frozen=True, eq=False)
+class Composite(Op):
+    """A layer as users think of it. `lower` spells it out in simpler operators, at one size.
+
+    Its shape, values and gradient all follow from that.
+    """
+
+    lower: Callable[..., Node]
+    samples: Sequence[Sample]
+
+    def result_shape(self, inputs: Sequence[Node], attrs: dict[str, Any]) -> Shape:
+        return self.lower(*inputs, **attrs).shape
+
+
+def composite(*samples: Sample) -> Callable[[Callable[..., Node]], Composite]:
+    """Makes the decorated function the `lower` rule of a new operator with its name."""
+    return lambda lower: Composite(lower.__name__, lower, samples)
+
+
+def constant(value: float | Array) -> Node:
+    array = np.array(value, np.float64)
+    array.flags.writeable = False
+    return Node("constant", (), array.shape, {"value": array})
+
+
+def check_size(shape: Shape) -> None:
+    if 0 in shape:
+        raise ShapeError(f"cannot work with the empty shape {show(shape)}.")
+    if shape.count(BATCH) > 1:
+        raise ShapeError(f"cannot leave two sides of {show(shape)} open.")
+    if size_of(shape) > MOST_ELEMENTS:
+        raise ShapeError(
+            f"needs an array of shape {show(shape)}, past the limit of {MOST_ELEMENTS:,} elements."
+            " Use smaller images or batches."
+        )
+
+
+def kind_of(node: Node) -> Kind:
+    """For a node of a lowered graph."""
+    if node.op == "constant" and not node.shape:
+        return Kind.GENERATED
+    if node.op in ("input", "parameter", "buffer", "constant"):
+        return Kind.STORED
+    return primitive(node).kind
+
+
+def primitive(node: Node) -> Primitive:
+    op = OPS[node.op]
+    assert isinstance(op, Primitive), f"{node.op} has not been lowered"
+    return op

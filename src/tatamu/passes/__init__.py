@@ -1,0 +1,1 @@
+"""Graph in, graph or schedule out. Written once, for all back ends."""

@@ -1,0 +1,123 @@
+"""Deciding which nodes share a kernel, so that their values never travel through memory.
+
+There are two ways to share. A node is *inlined* when it is computed inside the one node that
+reads it. A node *joins* a group when it reads the group's results only at the position that the
+group is working on: so bias and ReLU join a convolution, and the optimiser joins a gradient.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from tatamu.graph import Graph, Node, size_of
+from tatamu.ops import Kind
+
+DEEPEST_INLINING = 32  # bounds the size of a kernel, and the recursion that generates it
+
+
+class Machine(Protocol):
+    """What fusion must ask of a back end."""
+
+    def kind(self, node: Node) -> Kind: ...
+
+    def leads(self, node: Node) -> bool:
+        """Whether the node needs loops of its own, and so must come first in a group."""
+
+    def same_loops(self, a: Node, b: Node) -> bool:
+        """Whether one loop nest suits both nodes."""
+
+
+@dataclass(eq=False)
+class Group:
+    """One kernel's work. Its members have one shape, and are computed position by position."""
+
+    members: list[Node] = field(default_factory=list)
+    reads: list[Node] = field(default_factory=list)
+    writes: list[Node] = field(default_factory=list)
+
+
+def fuse(graph: Graph, machine: Machine) -> list[Group]:
+    """Groups in running order. An update may overwrite its weight, as no later group reads it."""
+    inlined = _inlined(graph, machine)
+    replaced = {value: weight for weight, value in graph.updates.items()}
+    groups: list[Group] = []
+    made_in: dict[Node, int] = {}
+    last_read_in: dict[Node, int] = {}
+    read_elsewhere: set[tuple[Node, int]] = set()  # by that group, away from its own position
+
+    for node in graph.nodes:
+        if node in inlined or machine.kind(node) is Kind.STORED:
+            continue
+        reads = list(_reads(node, inlined, machine.kind))
+        if any(graph.updates.get(source) in made_in for source, _ in reads):
+            raise NotImplementedError(f"{node} reads a weight that has been overwritten")
+        place = max((made_in.get(source, -1) for source, _ in reads), default=-1)
+        weight = replaced.get(node)
+        joins = (
+            place >= 0
+            and not machine.leads(node)
+            and groups[place].members[0].op != "pause"
+            and machine.same_loops(groups[place].members[0], node)
+            and all(here for source, here in reads if made_in.get(source) == place)
+            and (weight is None or last_read_in.get(weight, -1) <= place)
+            and (weight, place) not in read_elsewhere
+        )
+        if not joins:
+            place = len(groups)
+            groups.append(Group())
+        group = groups[place]
+        for source, here in reads:
+            last_read_in[source] = max(place, last_read_in.get(source, -1))
+            if not here:
+                read_elsewhere.add((source, place))
+            if source not in group.members and source not in group.reads:
+                group.reads.append(source)
+        group.members.append(node)
+        made_in[node] = place
+
+    needed = {*graph.outputs, *replaced, *(source for group in groups for source in group.reads)}
+    for group in groups:
+        group.writes = [node for node in group.members if node in needed]
+    return groups
+
+
+def _inlined(graph: Graph, machine: Machine) -> set[Node]:
+    kind = machine.kind
+    results = {*graph.outputs, *graph.updates.values()}
+    free: set[Node] = set()  # so cheap that every reader may compute them for itself
+    depths: dict[Node, int] = {}
+    for node in graph.nodes:
+        readers = graph.readers[node]
+        depth = 1 + max((depths.get(source, 0) for source in node.inputs), default=0)
+        if (
+            node in results
+            or kind(node) is Kind.STORED
+            or machine.leads(node)
+            or depth > DEEPEST_INLINING
+            or any(kind(reader) in (Kind.WINDOW, Kind.PRODUCT) for reader in readers)
+        ):
+            continue
+        is_scalar = size_of(node.shape) == 1 and kind(node) is Kind.ELEMENTWISE
+        if kind(node) in (Kind.GENERATED, Kind.VIEW) or (
+            is_scalar and all(s in free or kind(s) is Kind.STORED for s in node.inputs)
+        ):
+            free.add(node)
+            depths[node] = depth
+        elif len(readers) == 1 and (
+            kind(readers[0]) is Kind.REDUCTION
+            or (kind(readers[0]) is Kind.ELEMENTWISE and machine.same_loops(node, readers[0]))
+        ):
+            depths[node] = depth
+    return set(depths)
+
+
+def _reads(
+    node: Node, inlined: set[Node], kind: Callable[[Node], Kind]
+) -> Iterator[tuple[Node, bool]]:
+    """What `node` reads through its inlined inputs, and whether only at its own position."""
+    for source in dict.fromkeys(node.inputs):
+        here = kind(node) is Kind.ELEMENTWISE and source.shape == node.shape
+        if source in inlined:
+            yield from ((far, here and there) for far, there in _reads(source, inlined, kind))
+        else:
+            yield source, here

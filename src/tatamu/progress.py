@@ -1,0 +1,46 @@
+"""Progress bars and remarks, all on stderr."""
+
+import sys
+import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Reporter:
+    is_on: bool = True
+
+    def say(self, line: str) -> None:
+        if self.is_on:
+            print(printable(line), file=sys.stderr)
+
+    @contextmanager
+    def bar(self, title: str) -> Iterator[Callable[[int, int], None]]:
+        """Gives `show(done, total)`. The bar appears on a terminal, and is gone afterwards."""
+        if not (self.is_on and sys.stderr.isatty()):
+            yield lambda done, total: None
+            return
+        from rich import console, progress
+
+        columns = (
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeRemainingColumn(),
+        )
+        stderr = console.Console(stderr=True)
+        with progress.Progress(
+            *columns, console=stderr, transient=True, redirect_stdout=False
+        ) as bars:
+            task = bars.add_task(printable(title), total=None)
+            yield lambda done, total: bars.update(task, completed=done, total=total or None)
+
+
+SILENT = Reporter(is_on=False)
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a file or class name cannot steer a terminal."""
+    unsafe = ("Cc", "Cs", "Zl", "Zp")
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in unsafe else c for c in text)

@@ -1,0 +1,1 @@
+"""Training a classifier, and measuring how good it is."""
