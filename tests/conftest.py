@@ -3,6 +3,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import command
+
+from tatamu.data.sources import Dataset
 
 # Tests leave the user's cache alone, and share one of their own so that a second run is quick.
 os.environ.setdefault("TATAMU_CACHE", str(Path(__file__).parents[1] / ".test_cache"))
@@ -11,3 +14,24 @@ os.environ.setdefault("TATAMU_CACHE", str(Path(__file__).parents[1] / ".test_cac
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def datasets():
+    """The folder that holds mnist/, fashion-mnist/, cifar10/, flowers/ and formats/."""
+    return Path(os.environ["TATAMU_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def digits():
+    """The shipped digits that no model here trains on."""
+    return Dataset("digits").read("test")
+
+
+@pytest.fixture(scope="session")
+def digit_run(tmp_path_factory):
+    """The folder of `tatamu train` with no arguments, and what it printed."""
+    folder = tmp_path_factory.mktemp("first-run")
+    result = command("train", cwd=folder)
+    assert result.returncode == 0, result.stderr
+    return folder / "runs" / "digits", result

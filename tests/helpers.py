@@ -1,5 +1,11 @@
 """What several test files share."""
 
+import gzip
+import os
+import struct
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -26,3 +32,33 @@ def counting(height, width, channels=1):
 
 def image(rows, channels=1):
     return np.array(rows, np.float32)[None, None].repeat(channels, 1)
+
+
+def python(*arguments, cwd=None, **environment):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+
+
+def command(*arguments, **options):
+    return python("-m", "tatamu", *arguments, **options)
+
+
+def idx(array):
+    return (
+        struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
+        + array.astype("u1").tobytes()
+    )
+
+
+def write_idx_folder(folder, images, labels, splits=("train", "t10k")):
+    folder.mkdir(parents=True, exist_ok=True)
+    for split in splits:
+        (folder / f"{split}-images-idx3-ubyte.gz").write_bytes(gzip.compress(idx(images)))
+        (folder / f"{split}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(idx(labels)))
+    return folder

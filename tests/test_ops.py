@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
+from guarded import guard_every_buffer
 from helpers import TARGETS, assert_close, every_device
 from torch_twins import TWINS
 
@@ -105,3 +106,14 @@ def test_the_samples_reach_every_primitive(rng):
     }
     primitives = {name for name, op in OPS.items() if isinstance(op, Primitive)}
     assert primitives - reached == {"copy", "pause"}  # which back ends and steps put in
+
+
+@every_sample
+@pytest.mark.parametrize("device", TARGETS)
+@pytest.mark.parametrize("at_end", [False, True])
+def test_no_kernel_touches_memory_outside_its_buffers(op, sample, device, at_end, rng, monkeypatch):
+    case = make_case(op, sample, rng)
+    want = case.run(device)
+    guard_every_buffer(monkeypatch, at_end)
+    for got, expected in zip(case.run(device), want, strict=True):
+        np.testing.assert_array_equal(got, expected)

@@ -23,7 +23,7 @@ class Architecture:
 
 ARCHITECTURES = {
     "mlp": Architecture(mlp, 10, (1, 28, 28)),
-    "lenet5": Architecture(lenet5, 10, (1, 28, 28), lr=0.01),
+    "lenet5": Architecture(lenet5, 10, (1, 28, 28), lr=0.015),
 }
 
 

@@ -3,10 +3,10 @@
 import operator
 from collections.abc import Callable, Sequence
 
+from tatamu.backends.reference import ReferenceProgram
 from tatamu.errors import DataError
 from tatamu.graph import Array, Graph, Node
 from tatamu.passes.lowering import lower
-from tatamu.backends.reference import ReferenceProgram
 
 
 def label_check(graph: Graph) -> Callable[[Sequence[Array]], None]:

@@ -28,7 +28,7 @@ class Recipe:
     batch_size: int
     lr: float  # at its peak
     seed: int
-    weight_decay: float = 0.01
+    weight_decay: float = 0.1
     label_smoothing: float = 0.1
 
     def __post_init__(self) -> None:
@@ -91,6 +91,6 @@ def _optimizer(recipe: Recipe, steps: int) -> optim.Optimizer:
     )  # lowest while the rate is highest
     return optim.AdamW(
         lr=optim.one_cycle(recipe.lr, steps),
-        betas=(momentum, 0.999),
+        betas=(momentum, 0.99),
         weight_decay=recipe.weight_decay,
     )

@@ -10,7 +10,7 @@ from tatamu.backends.cpu.memory import address_of
 from tatamu.backends.cpu.scheduler import Task
 from tatamu.graph import Array, Node
 
-PART_CYCLES = 10_000  # handing over a part costs a few hundred
+PART_CYCLES = 3000  # handing over a part costs a few hundred
 PARTS_PER_THREAD = 8  # enough to even out threads of unequal speed
 
 
@@ -48,6 +48,7 @@ class Plan:
             if items := kernel.items(batch):
                 most = min(items, 1 if threads == 1 else threads * PARTS_PER_THREAD)
                 parts = max(1, min(most, int(kernel.cycles(batch) / PART_CYCLES)))
+                parts -= parts % threads * (parts > threads)  # the same number for each thread
                 tables = address_of(self.addresses), address_of(own_slots)
                 rows.append([entry, *tables, batch, items, parts])
             if kernel.first.op == "pause":

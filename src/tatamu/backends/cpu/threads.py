@@ -14,7 +14,7 @@ import numpy as np
 
 from tatamu.backends.cpu.jit import Library
 from tatamu.backends.cpu.memory import address_of, allocate
-from tatamu.backends.cpu.scheduler import SERVE, Board
+from tatamu.backends.cpu.scheduler import QUEUE_SPACING, SERVE, Board
 from tatamu.backends.cpu.targets import usable_targets
 
 CGROUPS = Path("/sys/fs/cgroup")
@@ -36,16 +36,19 @@ class Team:
 
     def __init__(self, size: int) -> None:
         self._library = _scheduler()
-        self._serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(
+        self._serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)(
             self._library.addresses[0]
         )
-        self._board = allocate(2 * Board.WORDS).view(np.int64)
+        self._board = allocate(2 * (Board.QUEUES + size * QUEUE_SPACING)).view(np.int64)
         self._board[:] = 0
+        self._board[Board.THREADS] = size
         self._board[Board.YIELD] = _yield_function()
         self._board_address = address_of(self._board)
         self._turn = threading.Lock()
         self._asleep: list[threading.Lock] = []
-        self._helpers = [threading.Thread(target=self._help, daemon=True) for _ in range(size - 1)]
+        self._helpers = [
+            threading.Thread(target=self._help, args=[n], daemon=True) for n in range(1, size)
+        ]
         self._dismissed = False
         for helper in self._helpers:
             helper.start()
@@ -54,13 +57,13 @@ class Team:
         with self._turn:
             while wants_help and self._asleep:
                 self._asleep.pop().release()
-            self._serve(self._board_address, job)  # ctypes lets go of the GIL
+            self._serve(self._board_address, 0, job)  # ctypes lets go of the GIL
 
-    def _help(self) -> None:
+    def _help(self, number: int) -> None:
         alarm = threading.Lock()
         alarm.acquire()
         while not self._dismissed:
-            self._serve(self._board_address, 0)
+            self._serve(self._board_address, number, 0)
             self._asleep.append(alarm)
             alarm.acquire(blocking=not self._dismissed)
 

@@ -74,9 +74,9 @@ class Word(Value):
             ir.instructions.StoreAtomicInstr(self.k.emit.block, _raw(value), self.ir, "release", 8)
         )
 
-    def increment(self) -> Int:
-        """Adds 1 as one indivisible step, and gives the value before it."""
-        return Int(self.k, self.k.emit.atomic_rmw("add", self.ir, I64(1), "acq_rel"))
+    def add(self, amount: Index) -> Int:
+        """Adds as one indivisible step, and gives the value before it."""
+        return Int(self.k, self.k.emit.atomic_rmw("add", self.ir, _raw(amount), "acq_rel"))
 
     def replace(self, expected: Index, value: Index) -> Bool:
         """Writes `value` if the word still holds `expected`, and says whether it did."""

@@ -239,7 +239,7 @@ def maximum(a: Index, b: Index) -> Index:
     return choose(a > b, a, b)
 
 
-def ceil_div(a: Chosen, b: int) -> Chosen:
+def ceil_div(a: Chosen, b: Index) -> Chosen:
     return cast(Chosen, (cast(Index, a) + (b - 1)) // b)
 
 

@@ -1,0 +1,156 @@
+"""The CPU back end's machinery: targets, threads and the kernel cache."""
+
+import ctypes
+import os
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import python
+
+import tatamu
+from tatamu import optim
+from tatamu.backends.cpu import threads
+from tatamu.backends.cpu.dsl import Pointer
+from tatamu.backends.cpu.jit import Function, Library, compile_function
+from tatamu.backends.cpu.program import CpuProgram, function_of, select_kernels
+from tatamu.backends.cpu.scheduler import SERVE
+from tatamu.backends.cpu.targets import TARGETS, usable_targets
+from tatamu.nn import functional as F
+
+NETWORK = """
+import numpy as np, tatamu
+from tatamu import nn
+net = nn.Sequential(nn.Conv2d(3, 20, 3, seed=0), nn.ReLU(), nn.MaxPool2d(2))
+x = np.random.default_rng(0).standard_normal((4, 3, 64, 64))
+want = tatamu.compile(net, device="reference")(x)
+def check(**options):
+    np.testing.assert_allclose(tatamu.compile(net, **options)(x), want, atol=1e-5)
+"""
+
+
+def script(text="check()", **environment):
+    result = python("-c", NETWORK + textwrap.dedent(text), **environment)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+@pytest.mark.parametrize("target", usable_targets(), ids=lambda target: target.name)
+def test_the_kernel_languages_own_example(target):
+    def double(k, x):
+        for i in k.range(0, 1024, k.lanes):
+            (x + i).store((x + i).load() * 2)
+
+    library, x = (
+        Library([Function("double", [Pointer], double)], target),
+        np.arange(1030, dtype="f"),
+    )
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.addresses[0])(x.ctypes.data)
+    assert x.tolist() == [*range(0, 2048, 2), *range(1024, 1030)]
+
+
+def test_x86_machines_test_the_narrower_targets_too():
+    names = [target.name for target in usable_targets()]
+    assert names in (["avx512", "avx2", "sse2"], ["avx2", "sse2"], ["sse2"], ["neon"])
+
+
+def test_a_training_step_compiles_for_neon(monkeypatch):
+    graphs, build = [], CpuProgram.__init__
+    monkeypatch.setattr(CpuProgram, "__init__", lambda *a: graphs.append(a[1]) or build(*a))
+    step = tatamu.compile_step(tatamu.create_model("lenet5"), optim.AdamW())
+    step(np.zeros((16, 1, 28, 28)), np.zeros(16))
+    neon = next(target for target in TARGETS if target.name == "neon")
+    for function in [SERVE, *map(function_of, select_kernels(graphs[0], neon, 64)[1])]:
+        code = compile_function(function, neon, "kernel", "aarch64-unknown-linux-gnu")
+        assert (code[:4], code[18]) == (b"\x7fELF", 183)  # ELF's number for AArch64
+
+
+@pytest.mark.parametrize(
+    ("files", "cores", "want"),
+    [
+        ({"cpu.max": "300000 100000"}, 32, 3),
+        ({"cpu.max": "50000 100000"}, 32, 1),
+        ({"cpu/cpu.cfs_quota_us": "200000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 32, 2),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 32, 32),
+        ({"cpu.max": "max 100000"}, 4, 4),
+        ({}, 32, 32),
+    ],
+)
+def test_the_default_thread_count_respects_a_containers_quota(
+    files, cores, want, tmp_path, monkeypatch
+):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(threads, "CGROUPS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
+    assert threads.default_threads() == want
+
+
+def test_idle_threads_sleep():
+    script("""
+        import time
+        check(threads=2)
+        time.sleep(0.3)  # NumPy's own threads spin for a while
+        before = time.process_time()
+        time.sleep(1)
+        assert time.process_time() - before < 0.025
+    """)
+
+
+def test_forked_children_get_threads_of_their_own():
+    script("""
+        import multiprocessing
+        run = tatamu.compile(net, threads=2)
+        def in_child(_):
+            return run(x)
+        first = run(x)
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            results = pool.map_async(in_child, range(2)).get(timeout=60)
+        assert all((result == first).all() for result in [*results, run(x)])
+    """)
+
+
+def test_the_callers_floating_point_mode_is_left_alone():
+    assert F.relu(np.float32([1e-40]))[0] == 0
+    assert np.float32(1e-40) * np.float32(2) > 0
+
+
+def test_a_damaged_cache_entry_is_replaced_and_never_run(tmp_path):
+    script(TATAMU_CACHE=tmp_path)
+    entries = {path: path.read_bytes() for path in (tmp_path / "kernels").iterdir()}
+    assert len(entries) >= 2
+    for damage in (
+        lambda b: b"",
+        lambda b: b[: len(b) // 2],
+        lambda b: b[:200] + b"\xcc" + b[201:],
+    ):
+        for path, content in entries.items():
+            path.write_bytes(damage(content))
+        script(TATAMU_CACHE=tmp_path)
+        assert {path: path.read_bytes() for path in entries} == entries
+
+
+def test_a_cache_that_cannot_be_written_costs_one_notice(tmp_path):
+    (tmp_path / "file").touch()
+    assert script(TATAMU_CACHE=tmp_path / "file" / "cache").stderr.count("TATAMU_CACHE") == 1
+
+
+def test_processes_fill_one_cache_together_and_the_next_compiles_nothing(tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: script(TATAMU_CACHE=tmp_path), range(4)))
+    forbid = "from tatamu.backends.cpu import jit; jit.compile_function = None; check(threads=3)"
+    script(forbid, TATAMU_CACHE=tmp_path)
+
+
+def test_other_targets_and_versions_have_entries_of_their_own(tmp_path):
+    counts = []
+    for text in [
+        "check()",
+        f"check(device='cpu:{usable_targets()[-1].name}')",
+        "import llvmlite; llvmlite.__version__ = '9.9'; check()",
+    ]:
+        script(text, TATAMU_CACHE=tmp_path)
+        counts.append(len(list((tmp_path / "kernels").iterdir())))
+    assert counts[0] + (len(usable_targets()) > 1) <= counts[1] < counts[2]

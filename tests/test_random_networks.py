@@ -1,0 +1,74 @@
+"""Seeded random networks: the compiled path against the reference, with guard pages."""
+
+import os
+
+import numpy as np
+import pytest
+from guarded import guard_every_buffer
+from helpers import TARGETS, assert_close
+
+import tatamu
+from tatamu import ShapeError, nn, optim
+from tatamu.nn.module import layer_graph
+
+COUNT = int(os.environ.get("TATAMU_RANDOM_NETWORKS", "45"))
+
+
+def random_layer(rng, channels):
+    def pair(low, high):
+        return tuple(rng.integers(low, high + 1, 2).tolist())
+
+    window = {
+        "kernel_size": pair(1, 4),
+        "stride": pair(1, rng.choice([1, 3])),
+        "padding": pair(0, 2),
+    }
+    groups = int(rng.choice([1, 1, *(g for g in range(1, channels + 1) if channels % g == 0)]))
+    filters = groups * int(rng.integers(1, rng.choice([8, 70]) // groups + 2))
+    dilation, flag, seed = pair(1, rng.choice([1, 2])), bool(rng.integers(2)), int(rng.integers(99))
+    choices = [
+        *[
+            nn.Conv2d(
+                channels, filters, **window, dilation=dilation, groups=groups, bias=flag, seed=seed
+            )
+        ]
+        * 4,
+        nn.AvgPool2d(**window, ceil_mode=flag, count_include_pad=bool(seed % 2)),
+        nn.MaxPool2d(**window, ceil_mode=flag),
+        nn.ReLU(),
+    ]
+    return choices[rng.integers(len(choices))]
+
+
+def random_network(rng):
+    shape = (int(rng.choice([1, 2, 7, 16, 35, 70])), int(rng.integers(1, rng.choice([5, 71]))))
+    shape = now = (*shape, *rng.integers(1, 14, 2).tolist())
+    net, depth = nn.Sequential(), rng.integers(2, 6)
+    while len(net) < depth:
+        try:
+            layer = random_layer(rng, now[1])
+            now = layer_graph(layer, now).graph.outputs[0].shape
+            net.append(layer)
+        except ShapeError:
+            continue  # the window does not fit
+    net.append(nn.Flatten())
+    net.append(nn.Linear(int(np.prod(now[1:])), 7, seed=0))
+    return net, rng.standard_normal(shape).astype("f"), rng.integers(0, 7, shape[0])
+
+
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_forward_backward_and_update(seed, monkeypatch):
+    monkeypatch.setattr("tatamu.backends.cpu.plan.PART_CYCLES", 100)
+    if seed % 3:
+        guard_every_buffer(monkeypatch, at_end=seed % 3 == 1)
+    results = []
+    for device in "reference", TARGETS[seed // 3 % len(TARGETS)]:
+        net, x, labels = random_network(np.random.default_rng(seed))
+        options, before = {"device": device, "threads": 1 + seed % 2}, net.state_dict()
+        logits = tatamu.compile(net, **options)(x)
+        dx = tatamu.grad(net, wrt=0, **options)(x, labels)
+        loss = tatamu.compile_step(net, optim.SGD(lr=1000, momentum=0.5), **options)(x, labels)
+        moves = np.concatenate([(new - before[n]).ravel() for n, new in net.state_dict().items()])
+        results.append([logits, dx, loss, moves])
+    for want, got in zip(*results, strict=True):
+        assert_close(got, want, 1e-4)
