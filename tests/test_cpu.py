@@ -61,7 +61,7 @@ def test_a_training_step_compiles_for_neon(monkeypatch):
     step = tatamu.compile_step(tatamu.create_model("lenet5"), optim.AdamW())
     step(np.zeros((16, 1, 28, 28)), np.zeros(16))
     neon = next(target for target in TARGETS if target.name == "neon")
-    for function in [SERVE, *map(function_of, select_kernels(graphs[0], neon, 64)[1])]:
+    for function in [SERVE, *map(function_of, select_kernels(graphs[0], neon, 64)[-1])]:
         code = compile_function(function, neon, "kernel", "aarch64-unknown-linux-gnu")
         assert (code[:4], code[18]) == (b"\x7fELF", 183)  # ELF's number for AArch64
 

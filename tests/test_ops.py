@@ -42,7 +42,9 @@ class Case:
 
 def make_case(op, sample, rng):
     def draw(shape):
-        values = rng.uniform(0.5, 2, shape) if sample.positive else rng.standard_normal(shape)
+        values = (
+            rng.uniform(0.5, 2, shape) if sample.positive else rng.normal(0, sample.spread, shape)
+        )
         return np.asarray(values, np.float32).astype(np.float64)
 
     free = [i for i, x in enumerate(sample.inputs) if isinstance(x, tuple)]
@@ -84,7 +86,7 @@ def test_gradients_match_finite_differences(op, sample, device, rng):
             moved[position] = moved[position] + sign * step * direction
             ends.append(np.vdot(case.run("reference", arrays=moved)[0], case.arrays[-1]))
         tolerance = 2e-5 * float(np.linalg.norm(gradient)) + 1e-7
-        slope = (ends[0] - ends[1]) / (2 * step)
+        slope = 0 if op.name == "detach" else (ends[0] - ends[1]) / (2 * step)
         assert np.vdot(gradient, direction) == pytest.approx(slope, abs=tolerance)
 
 
@@ -105,7 +107,7 @@ def test_the_samples_reach_every_primitive(rng):
         for node in make_case(op, sample, rng).graph.nodes
     }
     primitives = {name for name, op in OPS.items() if isinstance(op, Primitive)}
-    assert primitives - reached == {"copy", "pause"}  # which back ends and steps put in
+    assert primitives - reached == {"copy", "noise", "pause"}  # which the tests of steps reach
 
 
 @every_sample

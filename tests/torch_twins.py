@@ -35,7 +35,65 @@ def cross_entropy(logits, labels, weight=None, **attrs):
     return T.cross_entropy(logits, labels, weight, **attrs)
 
 
+def narrow(x, dim, start, stop, step=1):
+    return x.index_select(dim, torch.tensor(range(x.shape[dim])[start:stop:step]))
+
+
+def pad(x, pads, mode="constant", value=None):
+    amounts = [amount for pair in reversed(pads) for amount in pair]
+    return T.pad(x, amounts if mode == "constant" else amounts[:4], mode, value)
+
+
+def lp_pool2d(x, p, **window):
+    return pooling(T.avg_pool2d)(x.abs() ** p, **window, divisor_override=1) ** (1 / p)
+
+
+def weighted_avg_pool2d(x, kernel_size, stride, padding, sigma):
+    down, along = (torch.signal.windows.gaussian(n, std=sigma, dtype=x.dtype) for n in kernel_size)
+    bell = torch.outer(down / down.sum(), along / along.sum())
+    return conv2d(x, bell.expand(x.shape[1], 1, -1, -1), None, stride, padding, groups=x.shape[1])
+
+
+def im2col(x, **window):
+    return pooling(T.unfold)(x, **window).transpose(1, 2).flatten(0, 1)
+
+
+def col2im(matrix, image_shape, **window):
+    columns = matrix.unflatten(0, (image_shape[0], -1)).transpose(1, 2)
+    return pooling(T.fold)(columns, output_size=image_shape[2:], **window)
+
+
 TWINS = {
+    "absolute": torch.abs,
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    "erf": torch.erf,
+    "power": torch.pow,
+    "detach": torch.detach,
+    "clamp": lambda x, low, high: x.clamp(low, high),
+    "relu6": T.relu6,
+    "leaky_relu": T.leaky_relu,
+    "silu": T.silu,
+    "hardsigmoid": lambda x: T.relu6(x + 3) / 6,  # PyTorch's own rounds 1/6 to float32
+    "hardswish": T.hardswish,
+    "gelu": T.gelu,
+    "permute": torch.permute,
+    "squeeze": torch.squeeze,
+    "unsqueeze": torch.unsqueeze,
+    "narrow": narrow,
+    "cat": lambda *parts, dim: torch.cat(parts, dim),
+    "pad": pad,
+    "im2col": im2col,
+    "col2im": col2im,
+    "lp_pool2d": lp_pool2d,
+    "weighted_avg_pool2d": weighted_avg_pool2d,
+    "adaptive_avg_pool2d": T.adaptive_avg_pool2d,
+    "adaptive_max_pool2d": T.adaptive_max_pool2d,
+    "batch_norm": lambda *inputs, use_batch, **attrs: T.batch_norm(*inputs, use_batch, **attrs),
+    "local_response_norm": lambda x, before, **attrs: T.local_response_norm(x, **attrs),
+    "dropout": lambda x, p: T.dropout(x, p, training=False),
+    "aux_loss": lambda x, scores, weight: x,
+    "mse_loss": T.mse_loss,
     "add": torch.add,
     "sub": torch.sub,
     "mul": torch.mul,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from tatamu.errors import DataError
 
@@ -36,7 +36,7 @@ def open_picture(path: Path) -> Image.Image:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as picture:
             picture.load()
             return picture
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         cause = "it is empty" if not path.stat().st_size else "it is not in a known picture format"
         raise DataError(f"Cannot read {path}: {cause}. Save it as PNG or JPEG.") from None
     except Image.DecompressionBombError as error:

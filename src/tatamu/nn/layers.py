@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, InitVar, dataclass
 from typing import Any, dataclass_transform
 
@@ -13,7 +13,7 @@ from tatamu.graph import Shape
 from tatamu.nn import functional as F
 from tatamu.nn.functional import Size
 from tatamu.nn.module import Module
-from tatamu.nn.tensor import Operand, Parameter, Result
+from tatamu.nn.tensor import Buffer, Operand, Parameter, Result
 
 
 @dataclass_transform(eq_default=False)
@@ -129,6 +129,93 @@ class MaxPool2d(Layer):
         )
 
 
+class LPPool2d(Layer):
+    norm_type: float
+    kernel_size: Size
+    stride: Size | None = None
+    ceil_mode: bool = False
+
+    def forward(self, x: Operand) -> Result:
+        return F.lp_pool2d(x, self.norm_type, self.kernel_size, self.stride, self.ceil_mode)
+
+
+class WeightedAvgPool2d(Layer):
+    kernel_size: Size
+    stride: Size | None = None
+    padding: Size = 0
+    sigma: float = 1.0
+
+    def forward(self, x: Operand) -> Result:
+        return F.weighted_avg_pool2d(x, self.kernel_size, self.stride, self.padding, self.sigma)
+
+
+class AdaptiveAvgPool2d(Layer):
+    output_size: int | Sequence[int | None]
+
+    def forward(self, x: Operand) -> Result:
+        return F.adaptive_avg_pool2d(x, self.output_size)
+
+
+class AdaptiveMaxPool2d(Layer):
+    output_size: int | Sequence[int | None]
+
+    def forward(self, x: Operand) -> Result:
+        return F.adaptive_max_pool2d(x, self.output_size)
+
+
+class BatchNorm2d(Layer):
+    """Gives each channel a mean of 0 and a deviation of 1, then a learnt scale and shift."""
+
+    num_features: int
+    eps: float = 1e-5
+    momentum: float | None = 0.1
+    affine: bool = True
+    track_running_stats: bool = True
+
+    def __post_init__(self) -> None:
+        zeros = np.zeros(whole_number("num_features", self.num_features))
+        self.weight = Parameter(zeros + 1) if self.affine else None
+        self.bias = Parameter(zeros) if self.affine else None
+        self.running_mean, self.running_var, self.num_batches_tracked = (
+            Buffer(first) if self.track_running_stats else None for first in (zeros, zeros + 1, 0)
+        )
+
+    def forward(self, x: Operand) -> Result:
+        return F.batch_norm(
+            x,
+            self.running_mean,
+            self.running_var,
+            self.weight,
+            self.bias,
+            momentum=self.momentum,
+            eps=self.eps,
+            num_batches_tracked=self.num_batches_tracked,
+        )
+
+
+class LocalResponseNorm(Layer):
+    size: int
+    alpha: float = 1e-4
+    beta: float = 0.75
+    k: float = 1.0
+
+    def forward(self, x: Operand) -> Result:
+        return F.local_response_norm(x, self.size, self.alpha, self.beta, self.k)
+
+
+class Dropout(Layer):
+    p: float = 0.5
+    inplace: bool = False
+
+    def forward(self, x: Operand) -> Result:
+        return F.dropout(x, self.p)
+
+
+class Identity(Layer):
+    def forward(self, x: Operand) -> Result:
+        return x
+
+
 class Flatten(Layer):
     start_dim: int = 1
     end_dim: int = -1
@@ -144,42 +231,61 @@ class ReLU(Layer):
         return F.relu(x)
 
 
+class ReLU6(Layer):
+    inplace: bool = False
+
+    def forward(self, x: Operand) -> Result:
+        return F.relu6(x)
+
+
+class LeakyReLU(Layer):
+    negative_slope: float = 0.01
+    inplace: bool = False
+
+    def forward(self, x: Operand) -> Result:
+        return F.leaky_relu(x, self.negative_slope)
+
+
+class Tanh(Layer):
+    def forward(self, x: Operand) -> Result:
+        return F.tanh(x)
+
+
+class Sigmoid(Layer):
+    def forward(self, x: Operand) -> Result:
+        return F.sigmoid(x)
+
+
+class GELU(Layer):
+    approximate: str = "none"
+
+    def forward(self, x: Operand) -> Result:
+        return F.gelu(x, self.approximate)
+
+
+class SiLU(Layer):
+    inplace: bool = False
+
+    def forward(self, x: Operand) -> Result:
+        return F.silu(x)
+
+
+class Hardsigmoid(Layer):
+    inplace: bool = False
+
+    def forward(self, x: Operand) -> Result:
+        return F.hardsigmoid(x)
+
+
+class Hardswish(Layer):
+    inplace: bool = False
+
+    def forward(self, x: Operand) -> Result:
+        return F.hardswish(x)
+
+
 class Softmax(Layer):
     dim: int = 1
 
     def forward(self, x: Operand) -> Result:
         return F.softmax(x, self.dim)
-
-
-class Sequential(Module):
-    """Layers one after another. Those given by position are named "0", "1", ..."""
-
-    def __init__(self, /, *layers: Module, **named: Module) -> None:
-        if len(layers) == 1 and isinstance(layers[0], dict):
-            layers, named = (), layers[0] | named
-        for name, layer in ({str(i): layer for i, layer in enumerate(layers)} | named).items():
-            if not isinstance(layer, Module):
-                raise SettingError(f"Sequential takes modules such as nn.ReLU(), not {layer!r}.")
-            setattr(self, name, layer)
-
-    def __iter__(self) -> Iterator[Module]:
-        return (layer for _, layer in self.named_children())
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def __getitem__(self, index: int | slice) -> Any:
-        """A slice shares its layers with the whole."""
-        named = list(self.named_children())
-        return Sequential(**dict(named[index])) if isinstance(index, slice) else named[index][1]
-
-    def __setitem__(self, index: int, layer: Module) -> None:
-        setattr(self, list(self.named_children())[index][0], layer)
-
-    def append(self, layer: Module) -> None:
-        setattr(self, str(len(self)), layer)
-
-    def forward(self, x: Operand) -> Result:
-        for layer in self:
-            x = layer(x)
-        return x

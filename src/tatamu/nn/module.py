@@ -10,7 +10,7 @@ import numpy as np
 
 from tatamu.backends import Engine
 from tatamu.errors import SettingError, ShapeError, TatamuError
-from tatamu.graph import Array, Shape, show
+from tatamu.graph import Array, Graph, Shape, show
 from tatamu.nn.executable import Executable, as_numbers
 from tatamu.nn.labels import label_check
 from tatamu.nn.specialise import Specialiser, Traced, record
@@ -95,7 +95,8 @@ class Module:
     def load_state_dict(self, arrays: Mapping[str, Any], strict: bool = True) -> None:
         """Changes all of the weights or, on an error, none."""
         weights = dict(self.named_weights())
-        missing = [name for name in weights if name not in arrays]
+        absent = (name for name in weights if name not in arrays)
+        missing = [name for name in absent if not name.endswith("num_batches_tracked")]
         unknown = [name for name in arrays if name not in weights]
         if strict and (missing or unknown):
             raise SettingError(
@@ -113,9 +114,9 @@ class Module:
             weights[name].data = array
 
     def freeze(self, frozen: bool = True) -> Self:
-        """Training leaves a frozen module exactly as it is."""
-        for parameter in self.parameters():
-            parameter.frozen = frozen
+        """Training leaves a frozen module exactly as it is, and uses its stored statistics."""
+        for _, weight in self.named_weights():
+            weight.frozen = frozen
         return self
 
     def unfreeze(self) -> Self:
@@ -164,7 +165,7 @@ class Watch:
 
     def __init__(self, module: Module) -> None:
         self._modules = [part for _, part in module.named_modules()]
-        self._parameters = list(module.parameters())
+        self._weights = [weight for _, weight in module.named_weights()]
         values = (value for part in self._modules for value in vars(part).values())
         self._collections = [value for value in values if isinstance(value, list | dict)]
         self.reset()
@@ -172,7 +173,7 @@ class Watch:
     def _state(self) -> list[Any]:
         return [
             [module._edits for module in self._modules],
-            [parameter.frozen for parameter in self._parameters],
+            [weight.frozen for weight in self._weights],
             [list(map(id, c.values() if isinstance(c, dict) else c)) for c in self._collections],
         ]
 
@@ -197,11 +198,16 @@ class Inference:
     def _build(self, traced: Traced, batch: int) -> Callable[[list[Array]], Any]:
         self._watch.reset()  # `forward` may itself have assigned attributes
         check = label_check(traced.graph)
-        executable = Executable(lower(traced.graph), traced.trace.weights, self._engine, batch)
+        results = traced.graph.outputs
+        graph = lower(Graph(traced.graph.inputs, tuple(x for x in results if 0 not in x.shape)))
+        executable = Executable(graph, traced.trace.weights, self._engine, batch)
 
         def run(arrays: list[Array]) -> Any:
             check(arrays)
-            outputs = executable(arrays)
+            found = iter(executable(arrays))
+            outputs = [
+                np.empty(x.shape, np.float32) if 0 in x.shape else next(found) for x in results
+            ]
             return tuple(outputs) if traced.gives_tuple else outputs[0]
 
         return run

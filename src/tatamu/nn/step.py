@@ -1,15 +1,16 @@
 """Forward pass, loss, backward pass and update as one graph."""
 
 import threading
+import zlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tatamu.backends import Engine, OnPause
-from tatamu.errors import DataError, SettingError, ShapeError
-from tatamu.graph import Array, Graph, Node, Shape, show
+from tatamu.errors import DataError, SettingError, ShapeError, whole_number
+from tatamu.graph import Array, Graph, Node, Shape, at_batch, show
 from tatamu.nn.executable import Executable, as_numbers
 from tatamu.nn.labels import label_check
 from tatamu.nn.module import Module, Watch, trace_of
@@ -17,10 +18,11 @@ from tatamu.nn.optimizers import Group, Optimizer
 from tatamu.nn.specialise import Specialiser, Traced, record
 from tatamu.nn.tensor import Parameter, Result, Tensor
 from tatamu.nn.weights import Weight
+from tatamu.ops.dropout import NOISE_LEVELS
 from tatamu.ops.elementwise import pause
 from tatamu.ops.movement import element
 from tatamu.passes.autodiff import backward
-from tatamu.passes.lowering import lower
+from tatamu.passes.lowering import lower, lower_for_training
 
 Loss = Callable[..., Result]
 
@@ -49,10 +51,12 @@ class Step:
         optimizer: Optimizer,
         loss: Loss,
         engine: Engine,
-        on_gradient: OnPause | None,
+        seed: int,
+        on_gradient: OnPause | None = None,
     ) -> None:
         self.module, self.optimizer = module, optimizer
         self._loss, self._engine, self._on_gradient = loss, engine, on_gradient
+        self._seed = whole_number("seed", seed, least=0, most=2**64)
         self._lock = threading.Lock()
         self._start_afresh()
 
@@ -77,7 +81,8 @@ class Step:
             for cohort in program.cohorts:
                 update = optimizer.updates[cohort.parameters[0]] + 1
                 numbers += optimizer.coefficients(cohort.group, update).values()
-            (loss,) = program.executable([*arrays, np.array(numbers)], self._on_gradient)
+            settings = [noise_key(self._seed, optimizer.steps), np.array(numbers)]
+            (loss,) = program.executable([*arrays, *settings], self._on_gradient)
             optimizer.steps += 1
             for cohort in program.cohorts:
                 optimizer.updates.update(cohort.parameters)
@@ -94,14 +99,16 @@ class Step:
 
     def _build(self, traced: Traced, batch: int) -> _Program:
         self._watch.reset()
-        trace, optimizer, graph = traced.trace, self.optimizer, lower(traced.graph)
+        trace, optimizer, graph = traced.trace, self.optimizer, training_graph(traced)
+        if batch == 1:  # a layer that cannot train on one image says so, given the real shapes
+            lower_for_training(_one_image(traced.graph), _frozen(traced))
         leaves = {trace.weights[name]: node for name, node in graph.weights.items()}
         cohorts = _cohorts(leaves, optimizer)
 
         names = [optimizer.coefficients(cohort.group, update=1) for cohort in cohorts]
         numbers = Node("input", (), (sum(map(len, names)),))
         elements = (Tensor(element(numbers, i)) for i in range(numbers.shape[0]))
-        trained = {}
+        trained: dict[Node, tuple[Parameter, Group, dict[str, Tensor]]] = {}
         for cohort, own_names in zip(cohorts, names, strict=True):
             coefficients = {name: next(elements) for name in own_names}
             trained |= {leaves[p]: (p, cohort.group, coefficients) for p in cohort.parameters}
@@ -141,9 +148,35 @@ def _cohorts(weights: Iterable[Weight], optimizer: Optimizer) -> list[_Cohort]:
 
 
 def trace_loss(module: Module, loss: Loss, inputs: int, shapes: Sequence[Shape]) -> Traced:
-    """Traces `loss(module(*first inputs), *the rest)`."""
-    traced = record(lambda *x: loss(module(*x[:inputs]), *x[inputs:]), shapes, trace_of(module))
-    return one_number(traced)
+    """Traces `loss(module(*first inputs), *the rest)`, plus that of each auxiliary head."""
+
+    def total(*tensors: Tensor) -> Result:
+        output, targets = module(*tensors[:inputs]), tensors[inputs:]
+        result = loss(output, *targets)
+        ends = output if isinstance(output, tuple | list) else [output]
+        for node in Graph((), tuple(x.node for x in ends if isinstance(x, Tensor))).nodes:
+            if node.op == "aux_loss":
+                result = result + node.attrs["weight"] * loss(Tensor(node.inputs[1]), *targets)
+        return result
+
+    return one_number(record(total, shapes, trace_of(module)))
+
+
+def training_graph(traced: Traced) -> Graph:
+    return lower_for_training(traced.graph, _frozen(traced))
+
+
+def _frozen(traced: Traced) -> set[str]:
+    return {name for name, weight in traced.trace.weights.items() if weight.frozen}
+
+
+def _one_image(graph: Graph) -> Graph:
+    return graph.rewrite(lambda node: replace(node, shape=at_batch(node.shape, 1)))
+
+
+def noise_key(seed: int, step: int) -> Array:
+    """It follows from the step's number alone, so a resumed run draws what an unbroken one would."""
+    return np.array(zlib.crc32(f"{seed} {step}".encode()) % NOISE_LEVELS)
 
 
 def one_number(traced: Traced) -> Traced:

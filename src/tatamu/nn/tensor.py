@@ -8,13 +8,13 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tatamu.errors import TatamuError
+from tatamu.errors import ShapeError, TatamuError
 from tatamu.graph import BATCH, Node, at_batch, show
 from tatamu.nn.eager import run_now
 from tatamu.nn.executable import as_numbers
 from tatamu.nn.tracing import Trace, current_trace
 from tatamu.nn.weights import Weight
-from tatamu.ops import Op, constant, elementwise, movement, reduction
+from tatamu.ops import Op, activations, constant, elementwise, movement, reduction, slicing
 
 Operand: TypeAlias = "Arithmetic | ArrayLike"
 Result: TypeAlias = Any  # a Tensor while a network is traced; otherwise an array
@@ -40,7 +40,12 @@ def node_of(operand: Operand, trace: Trace) -> Node:
 class Arithmetic:
     """The operators and methods of tensors and weights. They mean what PyTorch's do."""
 
+    shape: Any
     __array_priority__ = 100  # so that `array * tensor` comes here
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
     def __add__(self, other: Operand) -> Result:
         return apply(elementwise.add, self, other)
@@ -70,6 +75,45 @@ class Arithmetic:
 
     def __lt__(self, other: Operand) -> Result:
         return apply(elementwise.greater, other, self)
+
+    def __ge__(self, other: Operand) -> Result:
+        return (self > other) + apply(elementwise.equal, self, other)
+
+    def __le__(self, other: Operand) -> Result:
+        return (self < other) + apply(elementwise.equal, self, other)
+
+    def __pow__(self, exponent: Operand) -> Result:
+        return apply(elementwise.power, self, exponent)
+
+    def __rpow__(self, base: Operand) -> Result:
+        return apply(elementwise.power, base, self)
+
+    def __abs__(self) -> Result:
+        return apply(elementwise.absolute, self)
+
+    pow, abs = __pow__, __abs__
+
+    def square(self) -> Result:
+        return self * self
+
+    def tanh(self) -> Result:
+        return apply(elementwise.tanh, self)
+
+    def sigmoid(self) -> Result:
+        return apply(elementwise.sigmoid, self)
+
+    def erf(self) -> Result:
+        return apply(elementwise.erf, self)
+
+    def relu(self) -> Result:
+        return apply(elementwise.relu, self)
+
+    def clamp(self, min: float | None = None, max: float | None = None) -> Result:
+        return apply(activations.clamp, self, low=plain(min), high=plain(max))
+
+    def detach(self) -> Result:
+        """The same values, through which no gradient flows."""
+        return apply(elementwise.detach, self)
 
     def exp(self) -> Result:
         return apply(elementwise.exp, self)
@@ -101,6 +145,57 @@ class Arithmetic:
 
     view = reshape
 
+    def squeeze(self, dim: int | Sequence[int]) -> Result:
+        return apply(movement.squeeze, self, dim=_dims(dim))
+
+    def unsqueeze(self, dim: int) -> Result:
+        return apply(movement.unsqueeze, self, dim=plain(dim))
+
+    def permute(self, *dims: Any) -> Result:
+        order = dims[0] if len(dims) == 1 and isinstance(dims[0], Sequence) else dims
+        return apply(
+            movement.permute, self, dims=tuple(plain(d) + self.ndim * (d < 0) for d in order)
+        )
+
+    def transpose(self, dim0: int, dim1: int) -> Result:
+        order = list(range(self.ndim))
+        order[dim0], order[dim1] = order[dim1], order[dim0]
+        return self.permute(order)
+
+    def __getitem__(self, index: Any) -> Result:
+        """Numbers, slices, None and `...`, as in NumPy."""
+        if current_trace() is None:
+            return np.asarray(self)[index]
+        result, dim = self, 0
+        for item in _spelt_out(index, self.ndim):
+            if item is None:
+                result = result.unsqueeze(dim)
+            elif not isinstance(item, slice):
+                line = apply(slicing.narrow, result, dim=dim, start=item, stop=item + 1 or None)
+                result = line.squeeze(dim)
+                continue
+            elif item != slice(None):
+                start, stop, step = map(plain, (item.start, item.stop, item.step))
+                step = 1 if step is None else step
+                result = apply(slicing.narrow, result, dim=dim, start=start, stop=stop, step=step)
+            dim += 1
+        return result
+
+    def __iter__(self) -> Iterator[Result]:
+        return (self[row] for row in range(self.shape[0]))
+
+
+def _spelt_out(index: Any, rank: int) -> Iterator[int | slice | None]:
+    items = index if isinstance(index, tuple) else (index,)
+    spare = rank - sum(item is not None and item is not ... for item in items)
+    for item in map(plain, items):
+        if item is ...:
+            yield from [slice(None)] * spare
+        elif item is None or type(item) in (int, slice):
+            yield item
+        else:
+            raise ShapeError(f"A tensor takes numbers and slices as indices, not {item!r}.")
+
 
 def plain(number: Any) -> Any:
     """A NumPy scalar as Python's own, which a model file can hold."""
@@ -113,8 +208,6 @@ def _dims(dim: Dims) -> tuple[int, ...] | None:
 
 class Parameter(Arithmetic, Weight):
     """A weight that training changes, unless it is frozen."""
-
-    frozen = False
 
 
 class Buffer(Arithmetic, Weight):
@@ -166,12 +259,8 @@ class Tensor(Arithmetic):
         self.node = node
 
     @property
-    def shape(self) -> Sides:
+    def shape(self) -> Sides:  # type: ignore[override]
         return Sides(at_batch(self.node.shape, OPEN_BATCH))
-
-    @property
-    def ndim(self) -> int:
-        return len(self.node.shape)
 
     def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]

@@ -13,7 +13,7 @@ from tatamu.nn.labels import label_check
 from tatamu.nn.module import Inference, Module, trace_of
 from tatamu.nn.optimizers import Optimizer
 from tatamu.nn.specialise import record
-from tatamu.nn.step import Loss, Step, one_number, trace_loss
+from tatamu.nn.step import Loss, Step, noise_key, one_number, trace_loss, training_graph
 from tatamu.nn.tracing import Trace
 from tatamu.ops import constant
 from tatamu.ops.movement import stretch
@@ -35,16 +35,20 @@ def compile_step(
     precision: str = "float32",
     threads: int | None = None,
     device: str = "cpu",
+    *,
+    seed: int = 0,
     on_gradient: OnPause | None = None,
 ) -> Step:
     """A function that trains `net` on one batch, to lower `loss(net(x), labels)`.
 
-    With `on_gradient(name, array)`, the step runs in segments: it stops whenever a parameter's
+    `seed` drives dropout. With `on_gradient(name, array)`, the step runs in segments: it stops whenever a parameter's
     gradient is complete, and the update uses whatever the function leaves in the array.
     """
     if not isinstance(optimizer, Optimizer):
         raise SettingError(f"Expected an optimiser such as optim.SGD(lr=0.1), not {optimizer!r}.")
-    return Step(_module(net), optimizer, loss, Engine(device, precision, threads), on_gradient)
+    return Step(
+        _module(net), optimizer, loss, Engine(device, precision, threads), seed, on_gradient
+    )
 
 
 def grad(
@@ -52,6 +56,8 @@ def grad(
     wrt: int | Sequence[int] | Module | None = None,
     *,
     loss: Loss = F.cross_entropy,
+    training: bool = True,
+    seed: int = 0,
     precision: str = "float32",
     threads: int | None = None,
     device: str = "cpu",
@@ -60,6 +66,7 @@ def grad(
 
     `wrt` is an argument's position (by default 0), several positions, or a module, whose gradients
     come by name. `grad(net)(x, labels)` is that of `loss(net(x), labels)`, by default for `net`.
+    Dropout and BatchNorm act as in a step, unless `training` is False. No weight ever changes.
     """
     engine = Engine(device, precision, threads)
     if wrt is None:
@@ -75,9 +82,10 @@ def grad(
             traced = one_number(record(function, shapes, trace))
         label_check(traced.graph)(arrays)
 
-        graph = lower(traced.graph)
-        leaves = _leaves(graph, wrt, traced.trace)
+        graph = training_graph(traced) if training else lower(traced.graph)
+        leaves = _leaves(graph, len(arrays), wrt, traced.trace)
         found = dict(backward(graph.outputs[0], leaves.values()))
+        arrays += [noise_key(seed, 0)] if training else []
         zero = constant(0)
         outputs = tuple(found.get(x) or stretch(zero, shape=x.shape) for x in leaves.values())
         batch = typical_batch(next((shape[0] for shape in shapes if shape), 1))
@@ -91,7 +99,9 @@ def grad(
     return gradient
 
 
-def _leaves(graph: Graph, wrt: int | Sequence[int] | Module, trace: Trace) -> dict[Any, Node]:
+def _leaves(
+    graph: Graph, arguments: int, wrt: int | Sequence[int] | Module, trace: Trace
+) -> dict[Any, Node]:
     if isinstance(wrt, Module):
         used = {trace.weights[name]: node for name, node in graph.weights.items()}
         free = {name: p for name, p in wrt.named_parameters() if not p.frozen}
@@ -99,8 +109,8 @@ def _leaves(graph: Graph, wrt: int | Sequence[int] | Module, trace: Trace) -> di
             raise SettingError(f"{wrt} has no parameters that are not frozen.")
         return {name: used.get(p) or Node("parameter", (), p.shape) for name, p in free.items()}
     positions = [wrt] if isinstance(wrt, int) else wrt
-    if not positions or not all(0 <= position < len(graph.inputs) for position in positions):
-        raise SettingError(f"wrt={wrt} does not name any of the {len(graph.inputs)} arguments.")
+    if not positions or not all(0 <= position < arguments for position in positions):
+        raise SettingError(f"wrt={wrt} does not name any of the {arguments} arguments.")
     return dict(enumerate(graph.inputs[position] for position in positions))
 
 

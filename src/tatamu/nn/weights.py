@@ -30,6 +30,8 @@ class Version:
 
 
 class Weight:
+    frozen = False
+
     def __init__(self, data: ArrayLike) -> None:
         self.shape: Shape = np.shape(data)
         self.data = data

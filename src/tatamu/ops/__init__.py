@@ -4,7 +4,19 @@ An operator with samples belongs to the layer graph, so model files name it and 
 One without is internal: it comes from lowering or autodiff, and is tested through the others.
 """
 
-from tatamu.ops import convolution, elementwise, losses, movement, pooling, reduction
+from tatamu.ops import (
+    activations,
+    convolution,
+    dropout,
+    elementwise,
+    losses,
+    movement,
+    normalisation,
+    pooling,
+    reduction,
+    slicing,
+    unfolding,
+)
 from tatamu.ops.record import OPS, Composite, Kind, Op, Primitive, constant, kind_of, primitive
 
 __all__ = [
@@ -13,13 +25,18 @@ __all__ = [
     "Kind",
     "Op",
     "Primitive",
+    "activations",
     "constant",
     "convolution",
+    "dropout",
     "elementwise",
     "kind_of",
     "losses",
     "movement",
+    "normalisation",
     "pooling",
     "primitive",
     "reduction",
+    "slicing",
+    "unfolding",
 ]

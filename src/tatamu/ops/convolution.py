@@ -59,13 +59,15 @@ conv = Primitive(
         conv_weight_grad(x, dy, **attrs),
     ],
 )
-conv_input_grad = Primitive(
+conv_input_grad: Primitive = Primitive(
     "conv_input_grad",
     Kind.PRODUCT,
     shape=lambda dy, w, *, windows, groups: (dy[0], w[1] * groups, *(s.size for s in windows)),
     reference=_input_grad,
 )
-conv_weight_grad = Primitive("conv_weight_grad", Kind.PRODUCT, _filters_shape, _weight_grad)
+conv_weight_grad: Primitive = Primitive(
+    "conv_weight_grad", Kind.PRODUCT, _filters_shape, _weight_grad
+)
 
 dense = Primitive(
     "dense",
@@ -74,10 +76,10 @@ dense = Primitive(
     reference=lambda x, w: x @ w.T,
     gradient=lambda dy, y, x, w: [dense_input_grad(dy, w), dense_weight_grad(x, dy)],
 )
-dense_input_grad = Primitive(
+dense_input_grad: Primitive = Primitive(
     "dense_input_grad", Kind.PRODUCT, lambda dy, w: (dy[0], w[1]), lambda dy, w: dy @ w
 )
-dense_weight_grad = Primitive(
+dense_weight_grad: Primitive = Primitive(
     "dense_weight_grad", Kind.PRODUCT, lambda x, dy: (dy[1], x[1]), lambda x, dy: dy.T @ x
 )
 

@@ -1,13 +1,14 @@
 """Operators that work on each element alone. Their inputs broadcast as NumPy's do."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tatamu.errors import ShapeError
 from tatamu.graph import Array, Node, Shape, show
-from tatamu.ops.record import Kind, Primitive, Sample
+from tatamu.ops.record import Kind, Primitive, Sample, constant
 
 ONE = [Sample((2, 19, 3, 5)), Sample((37,)), Sample(())]
 POSITIVE = [Sample((3, 35), positive=True)]
@@ -56,6 +57,27 @@ exp: Primitive = elementwise("exp", np.exp, lambda dy, y, x: [mul(dy, y)], ONE)
 log: Primitive = elementwise("log", np.log, lambda dy, y, x: [div(dy, x)], POSITIVE)
 sqrt: Primitive = elementwise("sqrt", np.sqrt, lambda dy, y, x: [div(dy, add(y, y))], POSITIVE)
 
+absolute: Primitive = elementwise("absolute", np.abs, lambda dy, y, x: [mul(dy, sign(x))], ONE)
+tanh: Primitive = elementwise("tanh", np.tanh, lambda dy, y, x: [mul(dy, sub(1, mul(y, y)))], ONE)
+sigmoid: Primitive = elementwise(
+    "sigmoid", lambda x: 1 / (1 + np.exp(-x)), lambda dy, y, x: [mul(dy, mul(y, sub(1, y)))], ONE
+)
+erf: Primitive = elementwise(
+    "erf",
+    np.vectorize(math.erf, otypes=[float]),
+    lambda dy, y, x: [mul(dy, mul(exp(neg(mul(x, x))), 2 / math.sqrt(math.pi)))],
+    ONE,
+)
+power: Primitive = elementwise(
+    "power",
+    np.power,
+    lambda dy, y, x, p: [
+        mul(dy, where(p, mul(p, power(x, _less_one(p))), 0)),
+        mul(dy, where(y, mul(y, log(x)), 0)),
+    ],
+    [Sample((3, 35), (35,), positive=True), Sample((3, 35), np.arange(-17.0, 18) // 6)],
+)
+
 # The gradient looks at y, not x, so that training need not keep both.
 relu: Primitive = elementwise(
     "relu", lambda x: np.maximum(x, 0), lambda dy, y, x: [where(greater(y, 0), dy, 0)], ONE
@@ -74,5 +96,14 @@ where: Primitive = elementwise(
 # Three ways to change nothing. `detach` stops the gradient. At a `pause`, the back end hands the
 # value to its caller, who may change it in place, before it goes on.
 copy: Primitive = elementwise("copy", np.copy, lambda dy, y, x: [dy])
-detach: Primitive = elementwise("detach", np.asarray, lambda dy, y, x: [None])
+detach: Primitive = elementwise("detach", np.asarray, lambda dy, y, x: [None], ONE[:1])
 pause = Primitive("pause", Kind.ELEMENTWISE, lambda x, *, name: x, lambda x, *, name: np.array(x))
+
+
+def sign(x: Node) -> Node:
+    return sub(greater(x, 0), greater(0, x))
+
+
+def _less_one(exponent: Node) -> Node:
+    """A constant stays one, so that a small whole power can still become a product."""
+    return constant(exponent.attrs["value"] - 1) if exponent.op == "constant" else sub(exponent, 1)

@@ -74,6 +74,25 @@ def cross_entropy(
     return reduce_losses(losses, reduction)
 
 
+@composite(Sample((5, 19), (5, 19)), Sample((4,), (4,), reduction="sum"))
+def mse_loss(x: Node, target: Node, *, reduction: str = "mean") -> Node:
+    if x.shape != target.shape:  # (N, 1) against (N) would broadcast to a wrong (N, N)
+        raise ShapeError(
+            f"expects a target of the result's shape {show(x.shape)} but got {show(target.shape)}."
+            " Reshape one of them."
+        )
+    error = sub(x, target)
+    return reduce_losses(mul(error, error), reduction)
+
+
+@composite(Sample((3, 19), (3, 5), weight=0.3))
+def aux_loss(x: Node, scores: Node, *, weight: float) -> Node:
+    """Passes x on. A training step looks for these nodes, and adds the loss of their `scores`."""
+    if not weight >= 0:
+        raise SettingError(f"weight must be at least 0, not {weight}.")
+    return x
+
+
 def reduce_losses(losses: Node, reduction: str) -> Node:
     if reduction not in ("mean", "sum", "none"):
         raise SettingError(f'reduction must be "mean", "sum" or "none", not {reduction!r}.')

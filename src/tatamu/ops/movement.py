@@ -31,6 +31,12 @@ def _embed(x: Array, *, starts: Shape, steps: Shape, shape: Shape, fill: float) 
     return result
 
 
+def _permuted(x: Shape, *, dims: Shape) -> Shape:
+    if sorted(whole_number("a dim", dim, least=0) for dim in dims) != list(range(len(x))):
+        raise ShapeError(f"needs each axis of {show(x)} once, not {dims}.")
+    return tuple(x[dim] for dim in dims)
+
+
 # An attribute called `shape` is the result's. It has its batch filled in before `reference` runs.
 view: Primitive = Primitive(
     "view",  # the same elements in the same order
@@ -63,6 +69,14 @@ embed: Primitive = Primitive(
     gradient=lambda dy, y, x, *, starts, steps, shape, fill: [
         extract(dy, starts=starts, steps=steps, shape=x.shape)
     ],
+)
+permute: Primitive = Primitive(
+    "permute",
+    Kind.VIEW,
+    shape=_permuted,
+    reference=lambda x, *, dims: x.transpose(dims),
+    gradient=lambda dy, y, x, *, dims: [permute(dy, dims=tuple(np.argsort(dims).tolist()))],
+    samples=[Sample((2, 19, 3, 5), dims=(0, 2, 3, 1)), Sample((17, 3), dims=(1, 0))],
 )
 positions = Primitive(
     "positions",  # 0, 1, 2, ...
@@ -105,6 +119,21 @@ def flatten(x: Node, *, start_dim: int, end_dim: int) -> Node:
     if first > last or merged < BATCH:
         raise ShapeError(f"cannot merge dims {start_dim} to {end_dim} of {show(x.shape)}.")
     return view(x, shape=(*x.shape[:first], merged, *x.shape[last + 1 :]))
+
+
+@composite(Sample((2, 1, 19, 1), dim=(1, -1)), Sample((3, 1), dim=(0,)))
+def squeeze(x: Node, *, dim: Sequence[int]) -> Node:
+    """Drops those of the given axes that have length 1."""
+    axes = [axis_of(x.shape, each) for each in dim]
+    if any(x.shape[axis] == BATCH for axis in axes):
+        raise ShapeError("needs to know whether the batch size is 1.")
+    return view(x, shape=tuple(n for axis, n in enumerate(x.shape) if n != 1 or axis not in axes))
+
+
+@composite(Sample((2, 19), dim=1), Sample((3,), dim=-1))
+def unsqueeze(x: Node, *, dim: int) -> Node:
+    axis = axis_of((*x.shape, 1), dim)
+    return view(x, shape=(*x.shape[:axis], 1, *x.shape[axis:]))
 
 
 def element(vector: Node, index: int) -> Node:

@@ -31,7 +31,9 @@ def slide(
     ceil_mode: bool = False,
 ) -> tuple[Sliding, Sliding]:
     check_images(x)
-    pads = (padding, padding) if isinstance(padding, str) else padding
+    pads: tuple[Pair | str, Pair | str] = (
+        (padding, padding) if isinstance(padding, str) else padding
+    )
     rows, columns = (
         _slide(*settings, ceil_mode)
         for settings in zip(x[2:], kernel_size, stride, pads, dilation, strict=True)

@@ -1,11 +1,14 @@
 """Pooling: one number for each window of each channel."""
 
+import math
+
 import numpy as np
 
-from tatamu.errors import ShapeError
-from tatamu.graph import Array, Node, Shape, Sliding, Window, Windows
-from tatamu.ops.elementwise import mul
-from tatamu.ops.patches import Padding, Pair, add_patches, cut_patches, slide
+from tatamu.errors import SettingError, ShapeError, whole_number
+from tatamu.graph import Array, Bins, Node, Shape, Sliding, Window, Windows
+from tatamu.ops.convolution import conv2d
+from tatamu.ops.elementwise import absolute, equal, mul, power, where
+from tatamu.ops.patches import Padding, Pair, add_patches, check_images, cut_patches, slide
 from tatamu.ops.record import Kind, Primitive, Sample, composite, constant
 
 NO_PADDING = ((0, 0), (0, 0))
@@ -50,7 +53,7 @@ sum_pool = Primitive(
     reference=lambda x, *, windows: cut_patches(x, windows).sum((4, 5)),
     gradient=lambda dy, y, x, *, windows: [sum_pool_grad(dy, windows=windows)],
 )
-sum_pool_grad = Primitive("sum_pool_grad", Kind.WINDOW, _unpooled, _sum_pool_grad)
+sum_pool_grad: Primitive = Primitive("sum_pool_grad", Kind.WINDOW, _unpooled, _sum_pool_grad)
 
 max_pool = Primitive(
     "max_pool",
@@ -61,11 +64,11 @@ max_pool = Primitive(
         max_pool_grad(dy, max_pool_winners(x, windows=windows), windows=windows)
     ],
 )
-max_pool_winners = Primitive("max_pool_winners", Kind.WINDOW, _pooled, _winners)
-max_pool_grad = Primitive("max_pool_grad", Kind.WINDOW, _unpooled, _max_pool_grad)
+max_pool_winners: Primitive = Primitive("max_pool_winners", Kind.WINDOW, _pooled, _winners)
+max_pool_grad: Primitive = Primitive("max_pool_grad", Kind.WINDOW, _unpooled, _max_pool_grad)
 
 
-def _pool_windows(
+def pool_windows(
     x: Node, kernel_size: Pair, stride: Pair, padding: Padding, dilation: Pair, ceil_mode: bool
 ) -> tuple[Sliding, Sliding]:
     windows = slide(x.shape, kernel_size, stride, padding, dilation, ceil_mode)
@@ -118,10 +121,11 @@ def avg_pool2d(
     kernel_size: Pair,
     stride: Pair,
     padding: Padding = NO_PADDING,
+    dilation: Pair = (1, 1),
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Node:
-    windows = _pool_windows(x, kernel_size, stride, padding, (1, 1), ceil_mode)
+    windows = pool_windows(x, kernel_size, stride, padding, dilation, ceil_mode)
     return _average(x, windows, count_include_pad)
 
 
@@ -138,4 +142,75 @@ def max_pool2d(
     dilation: Pair = (1, 1),
     ceil_mode: bool = False,
 ) -> Node:
-    return max_pool(x, windows=_pool_windows(x, kernel_size, stride, padding, dilation, ceil_mode))
+    return max_pool(x, windows=pool_windows(x, kernel_size, stride, padding, dilation, ceil_mode))
+
+
+@composite(
+    Sample((2, 19, 6, 4), p=2.0, kernel_size=(2, 2), stride=(2, 2)),
+    Sample((1, 3, 7, 9), p=1.0, kernel_size=(3, 2), stride=(2, 1), padding=((1, 1), (1, 1))),
+    Sample((3, 8, 8, 7), p=2.5, kernel_size=(2, 3), stride=(3, 3), ceil_mode=True),
+)
+def lp_pool2d(
+    x: Node,
+    *,
+    p: float,
+    kernel_size: Pair,
+    stride: Pair,
+    padding: Padding = NO_PADDING,
+    dilation: Pair = (1, 1),
+    ceil_mode: bool = False,
+) -> Node:
+    """The p-norm of each window."""
+    if not p >= 1:
+        raise SettingError(f"norm_type must be at least 1, not {p}.")
+    windows = pool_windows(x, kernel_size, stride, padding, dilation, ceil_mode)
+    if p == math.inf:
+        return max_pool(absolute(x), windows=windows)
+    sums = sum_pool(mul(x, x) if p == 2 else power(absolute(x), p), windows=windows)
+    # A root is infinitely steep at 0. Going around it gives an all-zero window the gradient 0.
+    is_zero = equal(sums, 0)
+    return where(is_zero, 0, power(where(is_zero, 1, sums), 1 / p))
+
+
+@composite(
+    Sample((2, 19, 6, 5), kernel_size=(3, 2), stride=(2, 1), padding=((1, 1), (0, 0)), sigma=0.8)
+)
+def weighted_avg_pool2d(
+    x: Node, *, kernel_size: Pair, stride: Pair, padding: Padding, sigma: float
+) -> Node:
+    """A depthwise convolution with fixed weights: a bell around the centre, summing to 1."""
+    if not sigma > 0:
+        raise SettingError(f"sigma must be above 0, not {sigma}.")
+    pool_windows(x, kernel_size, stride, padding, (1, 1), ceil_mode=False)
+    squares = np.add.outer(*((np.arange(side) - (side - 1) / 2) ** 2 for side in kernel_size))
+    bell = np.exp((squares.min() - squares) / (2 * sigma**2))
+    filters = np.broadcast_to(bell / bell.sum(), (x.shape[1], 1, *kernel_size))
+    return conv2d(x, constant(filters), stride=stride, padding=padding, groups=x.shape[1])
+
+
+def _bins(x: Node, output_size: tuple[int | None, int | None]) -> Windows:
+    """None keeps a side. Bins that are all alike are ordinary windows."""
+    check_images(x.shape)
+    windows: list[Window] = []
+    for size, wanted in zip(x.shape[2:], output_size, strict=True):
+        count = size if wanted is None else whole_number("output_size", wanted, most=2**15)
+        step, rest = divmod(size, count)
+        windows.append(Bins(size, count) if rest else Sliding(size, count, step, step))
+    return windows[0], windows[1]
+
+
+ADAPTIVE_SAMPLES = [
+    Sample((2, 19, 7, 5), output_size=(1, 1)),
+    Sample((2, 3, 7, 23), output_size=(4, 17)),
+    Sample((1, 8, 2, 6), output_size=(5, None)),
+]
+
+
+@composite(*ADAPTIVE_SAMPLES)
+def adaptive_avg_pool2d(x: Node, *, output_size: tuple[int | None, int | None]) -> Node:
+    return _average(x, _bins(x, output_size), count_padding=False)
+
+
+@composite(*ADAPTIVE_SAMPLES)
+def adaptive_max_pool2d(x: Node, *, output_size: tuple[int | None, int | None]) -> Node:
+    return max_pool(x, windows=_bins(x, output_size))

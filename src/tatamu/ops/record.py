@@ -7,8 +7,9 @@ rule, arrays or nodes come by position and attributes by keyword.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -36,8 +37,30 @@ class Kind(enum.Enum):
 class Sample:
     """Small inputs for the tests: shapes to fill with random numbers, or ready arrays."""
 
-    def __init__(self, *inputs: Shape | Array, positive: bool = False, **attrs: Any) -> None:
-        self.inputs, self.positive, self.attrs = inputs, positive, attrs
+    def __init__(
+        self, *inputs: Shape | Array, positive: bool = False, spread: float = 1.0, **attrs: Any
+    ) -> None:
+        self.inputs, self.positive, self.spread, self.attrs = inputs, positive, spread, attrs
+
+
+@dataclass
+class Training:
+    """What an operator may use when it is lowered for training."""
+
+    key: Node  # a number that is new at each step
+    frozen: Collection[str]
+    updates: dict[Node, Node] = field(default_factory=dict)
+    streams: Iterator[int] = field(default_factory=itertools.count)
+
+    def is_frozen(self, node: Node) -> bool:
+        return node.attrs.get("name") in self.frozen
+
+    def latest(self, buffer: Node) -> Node:
+        return self.updates.get(buffer, buffer)
+
+    def update(self, buffer: Node, value: Node) -> None:
+        if buffer.op == "buffer":
+            self.updates[buffer] = value
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,19 +103,23 @@ class Primitive(Op):
 class Composite(Op):
     """A layer as users think of it. `lower` spells it out in simpler operators, at one size.
 
-    Its shape, values and gradient all follow from that.
+    Its shape, values and gradient all follow from that. `in_training` may put something else in
+    its place when the graph is lowered for training.
     """
 
     lower: Callable[..., Node]
     samples: Sequence[Sample]
+    in_training: Callable[..., Node | None] | None = None
 
     def result_shape(self, inputs: Sequence[Node], attrs: dict[str, Any]) -> Shape:
         return self.lower(*inputs, **attrs).shape
 
 
-def composite(*samples: Sample) -> Callable[[Callable[..., Node]], Composite]:
+def composite(
+    *samples: Sample, in_training: Callable[..., Node | None] | None = None
+) -> Callable[[Callable[..., Node]], Composite]:
     """Makes the decorated function the `lower` rule of a new operator with its name."""
-    return lambda lower: Composite(lower.__name__, lower, samples)
+    return lambda lower: Composite(lower.__name__, lower, samples, in_training)
 
 
 def constant(value: float | Array) -> Node:

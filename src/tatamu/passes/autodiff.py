@@ -33,6 +33,6 @@ def backward(loss: Node, leaves: Collection[Node]) -> Iterator[tuple[Node, Node]
         if (rule := primitive(node).gradient) is None:
             raise TatamuError(f"{node.op} has no gradient: tatamu takes first derivatives only.")
         for source, dx in zip(node.inputs, rule(dy, node, *node.inputs, **node.attrs), strict=True):
-            if dx is not None:
+            if dx is not None and source in wanted:
                 share = sum_to(dx, source.shape)
                 gradients[source] = add(gradients[source], share) if source in gradients else share

@@ -13,6 +13,7 @@ from tatamu.graph import Graph, Node, size_of
 from tatamu.ops import Kind
 
 DEEPEST_INLINING = 32  # bounds the size of a kernel, and the recursion that generates it
+CHEAP = ("sub", "greater")  # on one stored input, quicker to compute again than to load
 
 
 class Machine(Protocol):
@@ -98,8 +99,13 @@ def _inlined(graph: Graph, machine: Machine) -> set[Node]:
         ):
             continue
         is_scalar = size_of(node.shape) == 1 and kind(node) is Kind.ELEMENTWISE
-        if kind(node) in (Kind.GENERATED, Kind.VIEW) or (
-            is_scalar and all(s in free or kind(s) is Kind.STORED for s in node.inputs)
+        large = [source for source in node.inputs if source.shape == node.shape]
+        if (
+            kind(node) in (Kind.GENERATED, Kind.VIEW)
+            or (is_scalar and all(s in free or kind(s) is Kind.STORED for s in node.inputs))
+            or (
+                node.op in CHEAP and len(readers) > 1 and len(large) == 1 and large[0] not in depths
+            )
         ):
             free.add(node)
             depths[node] = depth

@@ -1,7 +1,12 @@
-"""From the layer graph to the primitives that back ends implement."""
+"""From the layer graph to the primitives that back ends implement, for inference or training."""
 
+from collections.abc import Collection
+from dataclasses import replace
+
+from tatamu.errors import ShapeError
 from tatamu.graph import Graph, Node
 from tatamu.ops import OPS, Composite
+from tatamu.ops.record import Training
 
 
 def lower(graph: Graph) -> Graph:
@@ -13,3 +18,20 @@ def lower(graph: Graph) -> Graph:
 def _spell_out(node: Node) -> Node | None:
     op = OPS.get(node.op)
     return op.lower(*node.inputs, **node.attrs) if isinstance(op, Composite) else None
+
+
+def lower_for_training(graph: Graph, frozen: Collection[str]) -> Graph:
+    """It gains one input, the key for its noise, and updates of the buffers that are not frozen."""
+    training = Training(Node("input", (), ()), frozen)
+
+    def rule(node: Node) -> Node | None:
+        op = OPS.get(node.op)
+        if not isinstance(op, Composite) or op.in_training is None:
+            return None
+        try:
+            return op.in_training(training, *node.inputs, **node.attrs)
+        except ShapeError as error:
+            raise ShapeError(f"{f'Layer {node.path}' if node.path else node.op} {error}") from None
+
+    graph = graph.rewrite(rule)
+    return lower(replace(graph, inputs=(*graph.inputs, training.key), updates=training.updates))

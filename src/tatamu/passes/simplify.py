@@ -1,18 +1,25 @@
 """Rewrites that remove work from a lowered graph without changing any value."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
-from tatamu.graph import Graph, Node
+from tatamu.graph import Graph, Node, Sliding
+from tatamu.ops.elementwise import div, mul, sqrt
 from tatamu.ops.movement import view
 
 
 def simplify(graph: Graph) -> Graph:
-    return share_repeats(graph.rewrite(lambda node: _shortcut(node) or _drop_neutral(node)))
+    return share_repeats(
+        graph.rewrite(lambda node: _shortcut(node) or _drop_neutral(node) or _easy_power(node))
+    )
 
 
 def _shortcut(node: Node) -> Node | None:
-    """Views keep the order of elements, so only the last of a chain matters."""
+    """Skips what changes nothing. Views keep the order of elements, so only a chain's last counts."""
     if node.op == "detach":  # it has done its work once the gradients are built
+        return node.inputs[0]
+    if node.op in ("sum_pool", "max_pool") and all(
+        w == Sliding(w.size, w.size) for w in node.attrs["windows"]
+    ):
         return node.inputs[0]
     if node.op not in ("view", "stretch"):
         return None
@@ -31,6 +38,24 @@ def _drop_neutral(node: Node) -> Node | None:
     x, other = node.inputs
     is_neutral = other.op == "constant" and not other.shape and other.attrs["value"] == neutral
     return x if is_neutral else None
+
+
+def _easy_power(node: Node) -> Node | None:
+    """In general a power takes a logarithm and an exponential."""
+    if node.op != "power" or node.inputs[1].op != "constant" or node.inputs[1].shape:
+        return None
+    x = node.inputs[0]
+    forms: dict[float, Callable[[], Node]] = {
+        0.5: lambda: sqrt(x),
+        0.75: lambda: mul(sqrt(x), sqrt(sqrt(x))),
+        1: lambda: x,
+        2: lambda: mul(x, x),
+        3: lambda: mul(x, mul(x, x)),
+    }
+    exponent = float(node.inputs[1].attrs["value"])
+    if abs(exponent) not in forms:
+        return None
+    return forms[exponent]() if exponent > 0 else div(1, forms[-exponent]())
 
 
 def share_repeats(graph: Graph) -> Graph:

@@ -55,12 +55,16 @@ def train(
     rows, held_rows = hold_out(examples, share, np.random.default_rng([recipe.seed, 0]))
     validation, white = examples[held_rows], model.preprocessing.white_of(examples.images)
     batches = math.ceil(len(rows) / recipe.batch_size)
+    if recipe.batch_size > 1:
+        batches = min(batches, len(rows) // 2)  # BatchNorm cannot learn from a lone image
     reporter.say(f"Training on {len(rows):,} images, validating on {len(held_rows):,}.")
 
     def loss(output: Tensor, labels: Tensor) -> Result:
         return F.cross_entropy(logits(output), labels, label_smoothing=recipe.label_smoothing)
 
-    step = Step(model.network, _optimizer(recipe, recipe.epochs * batches), loss, engine, None)
+    step = Step(
+        model.network, _optimizer(recipe, recipe.epochs * batches), loss, engine, recipe.seed
+    )
     scorer = Scorer(model, engine)
     for epoch in range(1, recipe.epochs + 1):
         started, total = time.perf_counter(), 0.0

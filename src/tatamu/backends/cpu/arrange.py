@@ -113,6 +113,11 @@ def _inherited(node: Node, layouts: dict[Node, Layout]) -> Layout | None:
             return _reduced(layout, node)
         if node.op == "view":
             return _viewed(layout, source, node)
+        if node.op == "permute":
+            moved_to = node.attrs["dims"].index
+            return Layout(
+                tuple(map(moved_to, layout.order)), moved_to(layout.blocked), layout.width
+            )
         if _suits(layout, source, node):
             return layout
     return None

@@ -69,7 +69,13 @@ def _machine(target: Target, triple: str = "") -> Any:
 @functools.cache
 def _generator_digest() -> str:
     package = Path(__file__).parents[2]
-    sources = sorted([*package.glob("backends/cpu/**/*.py"), *package.glob("graph/*.py")])
+    sources = sorted(
+        [
+            *package.glob("backends/cpu/**/*.py"),
+            *package.glob("graph/*.py"),
+            *package.glob("ops/*.py"),
+        ]
+    )
     versions = (llvmlite.__version__, binding.llvm_version_info, binding.get_process_triple())
     return hashlib.sha256(
         b"".join(map(Path.read_bytes, sources)) + repr(versions).encode()

@@ -145,7 +145,7 @@ class View:
         for axis, (index, stride) in enumerate(zip(place, self.strides, strict=True)):
             block = None
             if first_lane and isinstance(index, Ramp):
-                index, block = index.start, index.block
+                block, index = index.block, index.start
             if axis != self.layout.blocked:
                 offset += index * stride
             elif self._is_contiguous(axis):

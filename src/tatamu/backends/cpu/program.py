@@ -30,12 +30,16 @@ KEPT_PLANS = 8
 PIECE_FLOATS = 2**20  # an arena of this size stays in the last cache
 
 
-def select_kernels(graph: Graph, target: Target, batch: int) -> tuple[Graph, list[Kernel]]:
+def select_kernels(graph: Graph, target: Target, batch: int) -> tuple[Graph, Setting, list[Kernel]]:
     arranged = arrange(choose_algorithms(graph, target, batch), target.lanes)
     homes = {value: weight for weight, value in arranged.graph.updates.items()}
     setting = Setting(target, batch, arranged.layouts, homes)
     groups = fuse(arranged.graph, arranged)
-    return arranged.graph, [KERNELS.get(g.members[0].op, Sweep)(g, setting) for g in groups]
+    return (
+        arranged.graph,
+        setting,
+        [KERNELS.get(g.members[0].op, Sweep)(g, setting) for g in groups],
+    )
 
 
 def function_of(kernel: Kernel) -> Function:
@@ -44,9 +48,9 @@ def function_of(kernel: Kernel) -> Function:
 
 class CpuProgram:
     def __init__(self, graph: Graph, target: Target, batch: int, threads: int | None) -> None:
-        self.graph, self.kernels = select_kernels(graph, target, batch)
+        self.graph, setting, self.kernels = select_kernels(graph, target, batch)
         self.threads = threads or default_threads()
-        self._layouts = self.kernels[0].setting.layouts
+        self._layouts = setting.layouts
         self._library = Library([function_of(kernel) for kernel in self.kernels], target)
 
         self._passed = [*self.graph.inputs, *self.graph.outputs]
@@ -96,7 +100,7 @@ class CpuProgram:
 
     def _plan(self, batch: int) -> Plan:
         for node in self.graph.nodes:
-            if batch:
+            if batch and node.inputs:
                 check_size(at_batch(node.shape, batch))
         if len(self._plans) >= KEPT_PLANS:
             del self._plans[next(iter(self._plans))]

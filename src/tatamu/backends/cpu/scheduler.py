@@ -94,7 +94,7 @@ def serve(k: Builder, board: Word, number: Int, job: Int) -> None:
             worker.open(job)
         with k.repeat_while(lambda: (task.read() > 0) | (job == 0) & (waited.value < IDLE_SPINS)):
             done = worker.work()
-            waited.value = choose(done > 0, 0, waited.value + 1)
+            waited.value = choose(done == 0, waited.value + 1, 0)
             with k.when(done > 0), k.when((board + Board.PARTS_LEFT).add(-done) == done):
                 worker.open(task.read() + 8 * len(Task))
             with k.when(waited.value > 0):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Self, TypeAlias, TypeVar, cast
+from typing import Any, Self, TypeAlias, overload
 
 import numpy as np
 
@@ -86,6 +86,9 @@ class Int(Value):
 
     def __mod__(self, other: Index) -> Index:
         return 0 if _is(other, 1) else self._arithmetic("urem", other)
+
+    def __xor__(self, other: Index) -> Int:
+        return self._arithmetic("xor", other)
 
     def __rfloordiv__(self, other: int) -> Int:
         return Int(self.k, I64(other)) // self
@@ -211,24 +214,30 @@ class Float(Value):
         order = self.k.vector(I32)([lane ^ distance for lane in range(self.k.lanes)])
         return Float(self.k, self.k.emit.shuffle_vector(self.ir, self.ir, order))
 
+    def to_int(self) -> Int:
+        return Int(self.k, self.k.emit.fptosi(self.ir, self.k.vector(I32)))
+
     def reinterpret(self) -> Int:
         return Int(self.k, self.k.emit.bitcast(self.ir, self.k.vector(I32)))
 
 
-Chosen = TypeVar("Chosen", bound="Index | Float")
-
-
-def choose(condition: Condition, yes: Chosen, no: Chosen | float) -> Chosen:
+@overload
+def choose(condition: Condition, yes: Float, no: Float | float) -> Float: ...
+@overload
+def choose(condition: Condition, yes: Int, no: Index) -> Int: ...
+@overload
+def choose(condition: Condition, yes: Index, no: Index) -> Index: ...
+def choose(condition: Condition, yes: Any, no: Any) -> Any:
     """`yes if condition else no`, lane by lane and without a branch."""
+    if isinstance(yes, Float):
+        no = Float.of(yes.k, no)
     if not isinstance(condition, Bool):
-        other = Float.of(yes.k, cast(float, no)) if isinstance(yes, Float) else no
-        return cast(Chosen, yes if condition else other)
+        return yes if condition else no
     k = condition.k
     if isinstance(yes, Float):
-        pair = yes.ir, Float.of(k, cast(float, no)).ir
-        return cast(Chosen, Float(k, k.emit.select(condition.ir, *pair)))
+        return Float(k, k.emit.select(condition.ir, yes.ir, no.ir))
     first = yes if isinstance(yes, Int) else Int(k, I64(yes))
-    return cast(Chosen, Int(k, k.emit.select(condition.ir, *first._with(cast(Index, no)))))
+    return Int(k, k.emit.select(condition.ir, *first._with(no)))
 
 
 def minimum(a: Index, b: Index) -> Index:
@@ -239,8 +248,12 @@ def maximum(a: Index, b: Index) -> Index:
     return choose(a > b, a, b)
 
 
-def ceil_div(a: Chosen, b: Index) -> Chosen:
-    return cast(Chosen, (cast(Index, a) + (b - 1)) // b)
+@overload
+def ceil_div(a: int, b: int) -> int: ...
+@overload
+def ceil_div(a: Index, b: Index) -> Index: ...
+def ceil_div(a: Index, b: Index) -> Index:
+    return (a + (b - 1)) // b
 
 
 def unravel(index: Index, sides: Sequence[Index]) -> tuple[Index, ...]:

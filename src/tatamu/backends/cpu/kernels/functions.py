@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from tatamu.backends.cpu.dsl import Bool, Float, choose
+from tatamu.backends.cpu.dsl import Bool, Condition, Float, choose
 
 MANTISSA = 2**23  # a float32's bits are (exponent + 127) * MANTISSA + fraction
 ONE_BITS = 127 * MANTISSA
@@ -45,6 +45,31 @@ def log(x: Float) -> Float:
     return choose((x > 0) & (x < math.inf), result, outside)
 
 
+def tanh(x: Float) -> Float:
+    """Near 0 the closed form would cancel, so the series takes over."""
+    series = x * polynomial(x * x, [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835])
+    return choose(abs(x) < 0.25, series, 1 - 2 / (exp(x + x) + 1))
+
+
+def erf(x: Float) -> Float:
+    """The Taylor series near 0; beyond, formula 7.1.26 of Abramowitz and Stegun."""
+    terms = [(-1) ** n * 2 / math.sqrt(math.pi) / math.factorial(n) / (2 * n + 1) for n in range(6)]
+    fit = [0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]
+    size = 1 - polynomial(1 / abs(x).multiply_add(0.3275911, 1), fit) * exp(-x * x)
+    return choose(abs(x) < 0.5, x * polynomial(x * x, terms), choose(x < 0, -size, size))
+
+
+def power(x: Float, p: Float) -> Float:
+    """A negative number has whole powers only."""
+    size = exp(p * log(abs(x)))
+    signed = choose(_is_whole(p * 0.5), size, choose(_is_whole(p), -size, math.nan))
+    return choose(~(p == 0), choose(x < 0, signed, size), 1)
+
+
+def _is_whole(x: Float) -> Condition:
+    return (abs(x) + MANTISSA - MANTISSA == abs(x)) | (abs(x) > MANTISSA)
+
+
 def larger(a: Float, b: Float) -> Float:
     """Keeps a NaN from either side, unlike the CPU's own maximum."""
     return choose((b > a) | b.is_nan(), b, a)
@@ -63,6 +88,14 @@ ELEMENTWISE: dict[str, Callable[..., Float]] = {
     "exp": exp,
     "log": log,
     "sqrt": Float.sqrt,
+    "absolute": abs,
+    "tanh": tanh,
+    "sigmoid": lambda x: 1 / (1 + exp(-x)),
+    "erf": erf,
+    "power": power,
+    "normalise": lambda x, centre, factor, scale, shift: (x - centre).multiply_add(
+        factor * scale, shift
+    ),
     "relu": lambda x: choose(~(x < 0), x, 0),
     "greater": lambda a, b: truth(a > b),
     "equal": lambda a, b: truth(a == b),

@@ -17,6 +17,7 @@ from tatamu.backends.cpu.dsl import (
     Index,
     Int,
     Variable,
+    ceil_div,
     choose,
     minimum,
     unravel,
@@ -24,6 +25,7 @@ from tatamu.backends.cpu.dsl import (
 from tatamu.backends.cpu.kernels.functions import larger
 from tatamu.backends.cpu.kernels.point import Point, Rule
 from tatamu.graph import Array, Node, Shape, Windows
+from tatamu.ops.dropout import scramble
 
 UNROLLED = 9  # loops of up to this many steps in all are written out
 LONGEST_RUN = 256  # longer sums are made of partial sums, so that rounding errors stay small
@@ -52,8 +54,12 @@ def fold(k: Builder, op: str, counts: Sequence[Index], term: Callable[..., Float
 
     if isinstance(count := counts[0], Int) or count <= LONGEST_RUN:
         return over(k.range(count), inner)
-    run = max(LONGEST_RUN, math.isqrt(count))
-    return over(k.range(0, count, run), lambda i: over(k.range(i, minimum(i + run, count)), inner))
+
+    def run(number: Index) -> Float:
+        start = number * LONGEST_RUN
+        return over(k.range(start, minimum(start + LONGEST_RUN, count)), inner)
+
+    return fold(k, op, [ceil_div(count, LONGEST_RUN)], run)
 
 
 def _few_steps(counts: Sequence[Index]) -> Iterator[tuple[int, ...]] | None:
@@ -83,7 +89,20 @@ def length(point: Point, *, shape: Shape) -> Float:
     return point.scope.k.integer(count).to_float()
 
 
+def noise(point: Point, key: Node, *, shape: Shape, stream: int) -> Float:
+    number: Index = 0
+    for index, side in zip(point.place, point.scope.sides(shape), strict=True):
+        number = number * side + index
+    start = scramble(scramble(point.moved()[key].to_int()) + stream)
+    number = point.scope.k.constant(0).to_int() + number  # in 32-bit lanes, even if they are alike
+    return (scramble(scramble(number) ^ start) // 2**8).to_float()
+
+
 # Views
+
+
+def permute(point: Point, x: Node, *, dims: Shape) -> Float:
+    return point.moved(*(point.place[dims.index(axis)] for axis in range(len(dims))))[x]
 
 
 def stretch(point: Point, x: Node, *, shape: Shape) -> Float:
@@ -145,7 +164,7 @@ def reduce(
     scope, (neutral, combine) = point.scope, FOLDS[op]
     k, sides = scope.k, scope.sides(x.shape)
     kept = [axis for axis in range(len(x.shape)) if keepdims or axis not in axes]
-    counts = [(sides[a] + k.lanes - 1) // k.lanes if a == across else sides[a] for a in axes]
+    counts = [ceil_div(sides[a], k.lanes) if a == across else sides[a] for a in axes]
 
     def term(*indices: Index) -> Float:
         chosen = dict(zip(kept, point.place, strict=True)) | dict(zip(axes, indices, strict=True))
@@ -223,6 +242,20 @@ def pool_grad(point: Point, dy: Node, winners: Node | None = None, *, windows: W
     return fold(k, "reduce_sum", [window.overlap for window in windows], term)
 
 
+def unfold(point: Point, x: Node, *, windows: Windows) -> Float:
+    cell, inside = _under(point, point.place[:4], windows, point.place[4:])
+    return choose(inside, cell[x], 0)
+
+
+def add_patches(point: Point, patches: Node, *, windows: Windows) -> Float:
+    def term(*nth: Index) -> Float:
+        window, taps, covers = _over(point, point.place[1], windows, nth)
+        cell = window.moved_if([*window.place, *taps], [True] * 4 + [*covers])
+        return choose(_all(covers), cell[patches], 0)
+
+    return fold(point.scope.k, "reduce_sum", [window.overlap for window in windows], term)
+
+
 # Convolution in groups too narrow to tile. Depthwise, it is pooling with weights.
 
 
@@ -269,6 +302,10 @@ RULES: dict[str, Rule] = {
     "constant": constant,
     "positions": positions,
     "length": length,
+    "noise": noise,
+    "permute": permute,
+    "unfold": unfold,
+    "fold": add_patches,
     "stretch": stretch,
     "view": view,
     "extract": extract,
