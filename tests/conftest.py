@@ -8,6 +8,7 @@ from helpers import command
 from tatamu.data.sources import Dataset
 
 # Tests leave the user's cache alone, and share one of their own so that a second run is quick.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("TATAMU_CACHE", str(Path(__file__).parents[1] / ".test_cache"))
 
 

@@ -62,3 +62,8 @@ def write_idx_folder(folder, images, labels, splits=("train", "t10k")):
         (folder / f"{split}-images-idx3-ubyte.gz").write_bytes(gzip.compress(idx(images)))
         (folder / f"{split}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(idx(labels)))
     return folder
+
+
+def relative_error(got, want):
+    assert np.shape(got) == np.shape(want)
+    return np.linalg.norm(got - want) / np.linalg.norm(want)

@@ -103,7 +103,7 @@ def test_summary(model):
     ("arguments", "message"),
     [
         (["train", "nowhere"], "nowhere is not a folder"),
-        (["train", "--model", "lenet"], "Choose from"),
+        (["train", "--model", "lenet"], "networks are mlp, lenet5"),
         (["train", "--epochs", "0"], "epochs must be"),
         (["train", "--lr", "nan"], "lr must be"),
         (["train", "--out", "photo.png"], "Cannot write to the folder photo.png"),

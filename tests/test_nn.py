@@ -193,7 +193,7 @@ def test_a_wrong_shape_names_the_layer_the_cause_and_the_fix(shape, message):
         (lambda: tatamu.compile(nn.ReLU(), device="cpu:z80")([1]), SettingError, "Choose from"),
         (lambda: tatamu.compile(nn.ReLU(), threads=0), SettingError, "threads"),
         (lambda: tatamu.create_model("lenet"), SettingError, "lenet5"),
-        (lambda: tatamu.create_model("lenet5", pretrained=True), SettingError, "no public weights"),
+        (lambda: tatamu.create_model("lenet5", pretrained=True), TatamuError, "no public weights"),
         (lambda: optim.SGD(lr=-1), SettingError, "lr"),
         (lambda: optim.AdamW([{"rate": 1}]), SettingError, "rate"),
     ],
@@ -201,3 +201,19 @@ def test_a_wrong_shape_names_the_layer_the_cause_and_the_fix(shape, message):
 def test_mistakes_are_refused(action, error, message):
     with pytest.raises(error, match=message):
         action()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[:, 1],
+        lambda x: x[..., None, ::-2],
+        lambda x: x[-1, :, 1:3, -2],
+        lambda x: x[1:, None, :2] ** 2,
+        lambda x: (x >= 0) * 2 + (x <= x[:, :1]) + (x != 0),
+    ],
+)
+def test_indexing_and_comparing_as_in_numpy(function, rng):
+    net, x = nn.Module(), rng.standard_normal((3, 5, 4, 6)).astype("f")
+    net.forward = function
+    assert_close(net(x), function(x))

@@ -11,7 +11,21 @@ import tatamu
 from tatamu import ShapeError, nn, optim
 from tatamu.nn.module import layer_graph
 
-COUNT = int(os.environ.get("TATAMU_RANDOM_NETWORKS", "45"))
+COUNT = int(os.environ.get("TATAMU_RANDOM_NETWORKS", "60"))
+
+
+class Skip(nn.Module):
+    def __init__(self, channels, seed):
+        self.conv = nn.Conv2d(channels, channels, 3 + 2 * (seed % 2), padding="same", seed=seed)
+        self.norm = nn.BatchNorm2d(channels, eps=0.1)
+
+    def forward(self, x):
+        return (x + self.norm(self.conv(x))).tanh()
+
+
+class Fork(nn.Sequential):
+    def forward(self, x):
+        return nn.functional.cat([x[:, ::2], *(layer(x) for layer in self)], 1)
 
 
 def random_layer(rng, channels):
@@ -32,10 +46,19 @@ def random_layer(rng, channels):
                 channels, filters, **window, dilation=dilation, groups=groups, bias=flag, seed=seed
             )
         ]
-        * 4,
+        * 8,
         nn.AvgPool2d(**window, ceil_mode=flag, count_include_pad=bool(seed % 2)),
         nn.MaxPool2d(**window, ceil_mode=flag),
         nn.ReLU(),
+        nn.LPPool2d(2 + flag, window["kernel_size"], window["stride"], flag),
+        nn.WeightedAvgPool2d(**window),
+        (nn.AdaptiveAvgPool2d if flag else nn.AdaptiveMaxPool2d)(pair(1, 6)),
+        nn.LocalResponseNorm(2 + seed % 4, alpha=0.5),
+        nn.Sequential(nn.Dropout(0.3), [nn.Tanh, nn.SiLU, nn.GELU, nn.LeakyReLU][seed % 4]()),
+        Skip(channels, seed),
+        Fork(
+            nn.Conv2d(channels, filters, (1, 3), padding="same", seed=seed), nn.AvgPool2d(3, 1, 1)
+        ),
     ]
     return choices[rng.integers(len(choices))]
 
@@ -47,6 +70,8 @@ def random_network(rng):
     while len(net) < depth:
         try:
             layer = random_layer(rng, now[1])
+            if isinstance(layer, Skip) and np.prod(now) == now[1]:
+                continue  # one value has no deviation
             now = layer_graph(layer, now).graph.outputs[0].shape
             net.append(layer)
         except ShapeError:

@@ -44,8 +44,8 @@ def train_both(step, twin, twin_optimizer, rng, counts):
         loss.backward()
         twin_optimizer.step()
         assert step(x, labels) == pytest.approx(loss.item(), rel=2e-5)
-    for name, value in twin.state_dict().items():
-        assert_close(step.module.state_dict()[name], value.numpy(), 1e-4)
+    for name, array in step.module.state_dict().items():
+        assert_close(array, twin.state_dict()[name].numpy(), 1e-4)
 
 
 @every_device
@@ -163,3 +163,91 @@ def test_other_mistakes_in_a_step(rng):
     net.freeze()
     with pytest.raises(SettingError, match="nothing to train"):
         step(x, labels)
+
+
+def normalised_net(kit, **options):
+    norm = kit.BatchNorm2d(6, **options)
+    return kit.Sequential(
+        *(kit.Conv2d(2, 6, 3, bias=False), norm, kit.ReLU(), kit.Conv2d(6, 6, 3, bias=False), norm),
+        *(kit.AdaptiveMaxPool2d(1), kit.Flatten(), kit.Linear(6, 5)),
+    )
+
+
+@every_device
+@pytest.mark.parametrize("options", [{}, {"momentum": None}, {"affine": False, "momentum": 0.5}])
+def test_batch_norm_trains_and_tracks_as_in_pytorch(device, options, rng):
+    torch.manual_seed(0)
+    net, twin = normalised_net(nn, **options), normalised_net(torch.nn, **options)
+    net.load_state_dict({name: value.numpy() for name, value in twin.state_dict().items()})
+    step = tatamu.compile_step(net, optim.SGD(lr=0.1), device=device)
+    train_both(step, twin.double(), torch.optim.SGD(twin.parameters(), lr=0.1), rng, [20, 1, 7])
+    x = batch(rng)[0]
+    assert_close(net(x), twin.eval()(torch.tensor(x).double()).detach().numpy(), 1e-4)
+
+
+def test_a_frozen_backbone_keeps_every_bit_and_uses_its_stored_statistics(rng):
+    net, (x, labels) = normalised_net(nn), batch(rng)
+    tatamu.compile_step(net, optim.SGD(lr=0.1))(x, labels)
+    before = net[:7].freeze().state_dict()
+    step = tatamu.compile_step(net, optim.AdamW(weight_decay=0.01))
+    for _ in range(3):
+        assert F.cross_entropy(net(x), labels) == pytest.approx(step(x, labels), rel=1e-5)
+    for name, array in before.items():
+        np.testing.assert_array_equal(net.state_dict()[name], array)
+
+
+def test_batch_norm_refuses_to_train_on_one_value():
+    step = tatamu.compile_step(nn.Sequential(bn=nn.BatchNorm2d(4)), optim.SGD(), lambda y: y.sum())
+    with pytest.raises(ShapeError, match=r"bn.*\(1, 4, 1, 1\).*at least 2 images"):
+        step(np.ones((1, 4, 1, 1)))
+
+
+def dropped(device, seed, steps):
+    """The gradients of two dropout layers' inputs, step by step."""
+    net, masks = nn.Module(), []
+    net.a, net.b = nn.Parameter(np.ones((19, 30, 31))), nn.Parameter(np.ones((19, 30, 31)))
+    net.forward = lambda x: F.dropout(net.a * x, 0.25) + F.dropout(net.b * x, 0.25)
+    options = {"device": device, "seed": seed, "on_gradient": lambda _, g: masks.append(g.copy())}
+    step = tatamu.compile_step(net, optim.SGD(lr=0), lambda y: y.sum(), **options)
+    for _ in range(steps):
+        step(np.ones((1, 1, 1, 1)))
+    assert (net(np.ones((1, 1, 1, 1))) == 2).all()
+    return np.array(masks).reshape(2 * steps, -1)
+
+
+@pytest.mark.parametrize("device", TARGETS)
+def test_dropout_is_seeded_fresh_at_each_step_and_alike_on_every_device(device):
+    masks = dropped(device, seed=1, steps=3)
+    assert_close(masks, dropped("reference", seed=1, steps=3))
+    assert_close(np.unique(masks), [0, 4 / 3])
+    assert_close(masks.mean(1), np.ones(6), 0.02)
+    others = [*dropped(device, seed=2, steps=1), np.roll(masks[0], 1)]
+    assert_close(np.corrcoef([*masks, *others]), np.eye(9), 0.03)
+
+
+def test_an_auxiliary_loss_counts_in_training_only(rng):
+    net, (x, labels) = nn.Module(), (rng.standard_normal((4, 3)), [0, 1, 2, 0])
+    net.main, net.side = nn.Linear(3, 3), nn.Linear(3, 3)
+    net.forward = lambda x: net.main(F.aux_loss(x, net.side(x), weight=0.3))
+    assert_close(net(x), net.main(x))
+    want = F.cross_entropy(net.main(x), labels) + 0.3 * F.cross_entropy(net.side(x), labels)
+    assert tatamu.compile_step(net, optim.SGD())(x, labels) == pytest.approx(want)
+
+
+def test_own_layers_losses_and_several_inputs(rng):
+    class Swish(nn.Module):
+        def __init__(self):
+            self.slope = nn.Parameter(0.0)
+
+        def forward(self, x, gain):
+            return gain * x / (1 + (-self.slope * x).exp())
+
+    def huber(y, target):
+        error = abs(y - target)
+        return F.where(error <= 1, error**2 / 2, error - 0.5).mean()
+
+    net, x = Swish(), rng.standard_normal((50, 9))
+    step = tatamu.compile_step(net, optim.SGD(lr=2, momentum=0.9), huber)
+    for _ in range(200):
+        step((x, 2.0), 2 * x / (1 + np.exp(-1.5 * x)))
+    assert net.slope.data == pytest.approx(1.5, abs=0.01)

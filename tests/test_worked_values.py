@@ -1,5 +1,8 @@
 """Small cases that can be checked by hand, and that CNN libraries often get wrong."""
 
+import math
+import operator
+
 import numpy as np
 import pytest
 from helpers import assert_close, counting, every_device, image
@@ -149,3 +152,71 @@ def test_float32_is_not_quietly_rounded_to_16_bits(device):
 
 def test_a_long_sum_stays_accurate(device):
     assert_close(run(lambda x: x.mean(), device, np.full((1, 5_000_000), 0.1)), 0.1)
+
+
+def test_im2col_times_the_filter_is_the_convolution(device):
+    rows = run(lambda x: F.im2col(x, 3, 1, 1), device, image(STRIPES))
+    assert rows.shape == (16, 9)
+    assert_close(rows @ np.ravel(FILTER), np.ravel(FILTERED))
+    overlaps = run(lambda rows: F.col2im(rows, (1, 1, 2, 3), 2), device, np.ones((2, 4)))
+    assert_close(overlaps, image([[1, 2, 1], [1, 2, 1]]))
+
+
+@any_channels
+def test_l2_pool(device, channels):
+    want = np.sqrt([[84, 56], [24, 100]])
+    assert_close(run(nn.LPPool2d(2, 2), device, image(X, channels)), image(want, channels))
+    x = image([[0, 0, 3, 0], [0, 0, 0, -4]], channels)
+    np.testing.assert_array_equal(run(nn.LPPool2d(2, 2), device, x), image([[0, 5]], channels))
+    slopes = image([[0, 0, 0.6, 0], [0, 0, 0, -0.8]], channels)
+    assert_close(gradient(nn.LPPool2d(2, 2), device, x), slopes)
+    for p, norm in (1, 7), (3, 91 ** (1 / 3)), (np.inf, 4):
+        assert_close(run(nn.LPPool2d(p, 2), device, x), image([[0, norm]], channels))
+        assert np.isfinite(gradient(nn.LPPool2d(p, 2), device, x)).all()
+
+
+@any_channels
+def test_weighted_average_pool(device, channels):
+    for cell, weight in (4, 0.204180), (0, 0.075114):
+        x = image(np.eye(9)[cell].reshape(3, 3), channels)
+        assert_close(run(nn.WeightedAvgPool2d(3), device, x), image([[weight]], channels))
+
+
+@any_channels
+def test_adaptive_bins_may_overlap_and_outnumber_the_pixels(device, channels):
+    for width, want in (7, [1.5, 3, 5, 6.5]), (8, [2, 4.5, 7]), (2, [1, 1.5, 2]):
+        pooled = run(nn.AdaptiveAvgPool2d((1, len(want))), device, counting(1, width, channels))
+        assert_close(pooled, image([want], channels))
+
+
+def test_local_response_norm_divides_by_the_full_size(device):
+    x = np.reshape([1.0, 2, 3], (1, 3, 1, 1))
+    for size, want in (3, [1 / 6, 2 / 15, 3 / 14]), (2, [1 / 2, 1 / 3, 3 / 14]):
+        assert_close(run(nn.LocalResponseNorm(size, size, 1, 1), device, x).ravel(), want)
+
+
+@any_channels
+def test_batch_norm_on_its_own_statistics(device, channels):
+    def normalised(x):
+        return F.batch_norm(x, None, None, training=True)
+
+    x, want = (
+        counting(2, 2, channels),
+        image([[-1.341635, -0.447212], [0.447212, 1.341635]], channels),
+    )
+    assert_close(run(normalised, device, x), want)
+    assert_close(run(normalised, device, x + 30_000), want, 0.005)
+    assert np.isfinite(gradient(lambda x: normalised(x) ** 3, device, x + 30_000)).all()
+    with pytest.raises(tatamu.ShapeError, match="one value for each channel"):
+        run(normalised, device, np.ones((1, 4, 1, 1)))
+
+
+def test_tanh_erf_and_powers_over_the_whole_range(device):
+    x = np.float32(
+        [*np.linspace(-12, 12, 999), *np.geomspace(1e-30, 1, 99), np.inf, -np.inf, np.nan]
+    )
+    np.testing.assert_allclose(run(F.tanh, device, x), np.tanh(x.astype(float)), 1e-6)
+    np.testing.assert_allclose(run(lambda x: x.erf(), device, x), list(map(math.erf, x)), 1e-6)
+    base, exponent = np.meshgrid([-2, -0.5, 0, 1, 3, np.nan], [-3, -0.5, 0, 1, 2, 2.5])
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(run(operator.pow, device, base, exponent), base**exponent, 1e-6)

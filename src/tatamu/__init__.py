@@ -11,6 +11,7 @@ from tatamu.errors import (
     TatamuError,
     TrainingError,
 )
+from tatamu.formats.onnx import load_onnx, save_onnx
 from tatamu.models import create_model
 from tatamu.nn.transforms import compile, compile_step, grad
 from tatamu.training.metrics import Evaluation
@@ -34,6 +35,8 @@ __all__ = [
     "fit",
     "grad",
     "load",
+    "load_onnx",
     "nn",
     "optim",
+    "save_onnx",
 ]

@@ -1,6 +1,7 @@
 """The whole job: `fit`, `load` and the `Classifier` that they give."""
 
-from tatamu.api.classifier import Classifier, Prediction, load
+from tatamu.api.classifier import Classifier, Prediction
 from tatamu.api.fitting import fit
+from tatamu.api.loading import load
 
 __all__ = ["Classifier", "Prediction", "fit", "load"]

@@ -14,13 +14,13 @@ from tatamu.data.examples import as_images, class_names
 from tatamu.data.preprocessing import Preprocessing
 from tatamu.data.sources import Dataset, Source
 from tatamu.errors import DataError, whole_number
-from tatamu.formats.model_file import Model, load_model, save_model
-from tatamu.graph import Array
+from tatamu.formats.model_file import Model, save_model
+from tatamu.formats.onnx import save_onnx
+from tatamu.graph import Array, size_of
 from tatamu.nn import Module
 from tatamu.progress import Reporter
 from tatamu.training.loop import Epoch
 from tatamu.training.metrics import Evaluation
-from tatamu.training.run_folder import MODEL
 from tatamu.training.scoring import Scorer
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -36,7 +36,9 @@ class Prediction:
     path: str | None = None
 
 
-class Classifier:
+class Classifier(Model):
+    """`network`, `classes` and `preprocessing`, and the calls that need all three."""
+
     def __init__(
         self,
         network: Module,
@@ -47,22 +49,11 @@ class Classifier:
         threads: int | None = None,
         device: str = "cpu",
     ) -> None:
-        self._model = Model(network, class_names(classes), preprocessing)
-        self._scorer = Scorer(self._model, Engine(device, precision, threads))
-        self._batch_size = max(1, BATCH_VALUES // int(np.prod(preprocessing.shape)))
+        super().__init__(network, class_names(classes), preprocessing)
+        model = Model(network, self.classes, preprocessing)  # not self: a cycle would delay freeing
+        self._scorer = Scorer(model, Engine(device, precision, threads))
+        self._batch_size = max(1, BATCH_VALUES // size_of(preprocessing.shape))
         self.history: list[Epoch] = []  # where it comes straight from `fit`
-
-    @property
-    def network(self) -> Module:
-        return self._model.network
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self._model.classes
-
-    @property
-    def preprocessing(self) -> Preprocessing:
-        return self._model.preprocessing
 
     def predict(self, images: Any, top: int = 5) -> list[Prediction]:
         """A prediction for each image: files, folders, PIL pictures, or arrays (C, H, W)."""
@@ -131,22 +122,11 @@ class Classifier:
         return self._scorer.evaluate(examples, size, Reporter(progress))
 
     def save(self, path: PathLike) -> None:
-        save_model(self._model, Path(path))
+        """As tatamu's own model file or, if the name ends in .onnx, as ONNX."""
+        if Path(path).suffix.lower() == ".onnx":
+            save_onnx(self, path)
+        else:
+            save_model(self, Path(path))
 
     def __repr__(self) -> str:
         return f"Classifier({len(self.classes)} classes, images {self.preprocessing.shape})"
-
-
-def load(
-    path: PathLike, *, precision: str = "float32", threads: int | None = None, device: str = "cpu"
-) -> Classifier:
-    """From a model file, or from the folder of a run."""
-    model = load_model(Path(path, MODEL) if Path(path).is_dir() else Path(path))
-    return Classifier(
-        model.network,
-        model.classes,
-        model.preprocessing,
-        precision=precision,
-        threads=threads,
-        device=device,
-    )

@@ -6,7 +6,8 @@ from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
-from tatamu.api.classifier import Classifier, PathLike, load
+from tatamu.api.classifier import Classifier, PathLike
+from tatamu.api.loading import is_built_in, open_file
 from tatamu.backends import Engine
 from tatamu.data.examples import Examples, class_names
 from tatamu.data.preprocessing import Preprocessing
@@ -43,10 +44,12 @@ def fit(
     module or classifier, which is trained in place. `classes` names labels 0, 1, 2, ...
     With `out`, the model and its figures are saved to that folder after each epoch.
     """
-    named = ARCHITECTURES.get(model) if isinstance(model, str) else None
+    if not isinstance(model, str | os.PathLike | Module | Model):
+        raise SettingError(f"model must be a name, a file or a tatamu module, not {type(model)}.")
+    named = ARCHITECTURES[str(model)] if is_built_in(model) else None
     recipe = Recipe(epochs, batch_size, (named or Architecture).lr if lr is None else lr, seed)
     engine, reporter = Engine(device, precision, threads), Reporter(progress)
-    start = model if named else _opened(model)
+    start = model if named or isinstance(model, Module | Model) else open_file(model)
     dataset = Dataset(data, reporter)
     label = os.fspath(model) if isinstance(model, str | os.PathLike) else type(model).__name__
     settings = {"data": dataset.name, "model": label} | asdict(recipe) | asdict(engine)
@@ -73,26 +76,16 @@ def fit(
     return classifier
 
 
-def _opened(model: object) -> Module | Classifier:
-    if isinstance(model, Module | Classifier):
-        return model
-    if isinstance(model, str | os.PathLike) and Path(model).exists():
-        return load(model)
-    raise SettingError(
-        f"There is no network or model file {str(model)!r}. Choose from {', '.join(ARCHITECTURES)}."
-    )
-
-
 def _starting_model(
-    start: PathLike | Module | Classifier,
+    start: PathLike | Module | Model,
     examples: Examples,
     classes: Sequence[str] | None,
     seed: int,
 ) -> Model:
-    if isinstance(start, Classifier):
+    if isinstance(start, Model):
         if classes is not None and class_names(classes) != start.classes:
             raise SettingError("A saved model keeps its own classes. Leave out `classes`.")
-        return Model(start.network, start.classes, start.preprocessing)
+        return start
 
     preprocessing = Preprocessing.fitted_to(examples)
     names = examples.classes if classes is None else class_names(classes)

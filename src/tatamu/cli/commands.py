@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from tatamu.api import Classifier, fit, load
+from tatamu.api import fit, load
+from tatamu.api.loading import network_and_shape
 from tatamu.cli import printing
 from tatamu.data.sources import SHIPPED, Dataset
-from tatamu.errors import DataError, ModelFileError, SettingError
+from tatamu.errors import DataError, SettingError
 from tatamu.explain.summary import summarise
-from tatamu.models import ARCHITECTURES, create_model
 from tatamu.training.run_folder import MODEL, unused_folder
 
 app = typer.Typer(
@@ -22,7 +22,13 @@ app = typer.Typer(
 )
 
 DATA_HELP = "digits, mnist, fashion-mnist, cifar10, or a folder of IDX or CIFAR-10 binary files."
-ModelFile = Annotated[str, typer.Argument(help="A model file, or the folder of a run.")]
+ModelName = Annotated[
+    str, typer.Argument(help="A model file, a run's folder, an ONNX file, or a network's name.")
+]
+WeightsOption = Annotated[
+    str | None,
+    typer.Option(help="For a network's name: a safetensors file or a Hugging Face repository."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Precision = Annotated[str, typer.Option(help="The arithmetic.")]
 Threads = Annotated[int | None, typer.Option(help="By default, one for each core.")]
@@ -83,26 +89,30 @@ def train(
 
 @app.command()
 def evaluate(
-    model: ModelFile,
+    model: ModelName,
     data: Annotated[str, typer.Argument(help=DATA_HELP)],
     as_json: AsJson = False,
     batch_size: Annotated[int | None, typer.Option(help="Images at a time.")] = None,
+    weights: WeightsOption = None,
     precision: Precision = "float32",
     threads: Threads = None,
     device: Device = "cpu",
 ) -> None:
     """Measure a model on the data's test split."""
-    classifier = _trained(model, precision, threads, device)
+    classifier = load(
+        model, weights=weights or True, precision=precision, threads=threads, device=device
+    )
     printing.evaluation(classifier.evaluate(data, batch_size, progress=True), as_json)
 
 
 @app.command()
 def predict(
-    model: ModelFile,
+    model: ModelName,
     paths: Annotated[list[Path], typer.Argument(help="Pictures, or folders of them.")],
     as_json: AsJson = False,
     csv: Annotated[Path | None, typer.Option(help="Also write the results to this file.")] = None,
     top: Annotated[int, typer.Option(help="How many classes to give for each picture.")] = 1,
+    weights: WeightsOption = None,
     precision: Precision = "float32",
     threads: Threads = None,
     device: Device = "cpu",
@@ -110,13 +120,16 @@ def predict(
     """Say what is in pictures. An unreadable one is named and skipped, and the exit status is 1."""
     if csv and csv.exists() and csv.suffix.lower() != ".csv":
         raise SettingError(f"--csv would overwrite {csv}. Give it the name of a .csv file.")
+    classifier = load(
+        model, weights=weights or True, precision=precision, threads=threads, device=device
+    )
     failures, results, count = [], [], 0
 
     def skip(error: DataError) -> None:
         printing.complain(error)
         failures.append(error)
 
-    for result in _trained(model, precision, threads, device).predict_each(paths, top, skip):
+    for result in classifier.predict_each(paths, top, skip):
         printing.prediction(result, as_json)
         count += 1
         if csv:
@@ -130,25 +143,22 @@ def predict(
 
 @app.command()
 def summary(
-    model: Annotated[str, typer.Argument(help="A network's name, a model file or a run's folder.")],
+    model: ModelName,
+    size: Annotated[int | None, typer.Option(min=1, help="The images' height and width.")] = None,
 ) -> None:
     """List the layers: output shapes, parameters, multiply-adds and receptive fields."""
-    if model in ARCHITECTURES:
-        network, shape = create_model(model), ARCHITECTURES[model].input_shape
-    elif Path(model).exists():
-        classifier = load(model)
-        network, shape = classifier.network, classifier.preprocessing.shape
-    else:
-        raise ModelFileError(
-            f"There is no model file {model}, and it is none of {', '.join(ARCHITECTURES)}."
-        )
+    network, shape = network_and_shape(model, size)
     printing.summary(summarise(network, shape), shape, network.parameter_count())
 
 
-def _trained(model: str, precision: str, threads: int | None, device: str) -> Classifier:
-    if model in ARCHITECTURES and not Path(model).exists():
-        raise ModelFileError(
-            f"{model} has no public weights. Train it with `tatamu train --model {model}`, and pass"
-            " the model file that this saves."
-        )
-    return load(model, precision=precision, threads=threads, device=device)
+@app.command()
+def export(
+    model: ModelName,
+    out: Annotated[Path, typer.Argument(help="The .onnx file to write.")],
+    weights: WeightsOption = None,
+) -> None:
+    """Write a model as ONNX, with a free batch size, its class names and its preprocessing."""
+    if out.suffix.lower() != ".onnx" or out.resolve() == Path(model).resolve():
+        raise SettingError(f"Cannot export to {out}. Name a new file that ends in .onnx.")
+    load(model, weights=weights or True).save(out)
+    printing.line(f"Saved {out}")

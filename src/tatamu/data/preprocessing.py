@@ -29,6 +29,9 @@ class Preprocessing:
     # learnt from numbers that are not brightnesses: it takes arrays as they are, and no pictures.
     white: float | None = 1.0
     is_digit: bool = False  # pictures, but never arrays, are made to look like MNIST's
+    # None resizes the whole picture. A share keeps the middle: that much of the side that fits.
+    crop: float | None = None
+    filter: str = "bilinear"  # or "bicubic"; both with antialiasing
 
     def __post_init__(self) -> None:
         sides = [whole_number("a side of the input", side) for side in self.shape]
@@ -39,6 +42,8 @@ class Preprocessing:
                 raise SettingError(f"{name} needs one number, or one a channel, not {values}.")
         if min(self.std) <= 0 or self.white not in (1, 255, None):
             raise SettingError("std must be above 0, and white must be 1, 255 or None.")
+        if self.filter not in ("bilinear", "bicubic") or not 0.1 <= (self.crop or 1) <= 1:
+            raise SettingError('filter must be "bilinear" or "bicubic", and crop None or 0.1 to 1.')
 
     @classmethod
     def fitted_to(cls, examples: Examples) -> Preprocessing:
@@ -88,7 +93,7 @@ class Preprocessing:
         return self.standardise(images, self.white_of(images))
 
     def from_picture(self, picture: Image.Image) -> Array:
-        """As (C, H, W). The whole picture is resized, so nothing is cropped away."""
+        """As (C, H, W)."""
         from PIL import Image
 
         from tatamu.data.handwriting import like_mnist
@@ -97,13 +102,29 @@ class Preprocessing:
         channels, height, width = self.shape
         if self.white is None or channels not in (1, 3):
             raise DataError(
-                "This model learnt from arrays that are not plain grey or RGB pictures, so it cannot"
-                " take a picture. Pass arrays, prepared as its training data was."
+                "This model learnt from arrays that are not plain grey or RGB pictures, so it"
+                " cannot take a picture. Pass arrays, prepared as its training data was."
             )
         picture = like_mnist(picture) if self.is_digit else as_seen(picture)
         picture = picture.convert("L" if channels == 1 else "RGB")
-        pixels = np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR))
+        resampling = Image.Resampling[self.filter.upper()]
+        pixels = np.asarray(picture.resize((width, height), resampling, self._kept(*picture.size)))
         return self.standardise(pixels.reshape(height, width, channels).transpose(2, 0, 1), 255)
+
+    def _kept(self, width: int, height: int) -> tuple[float, float, float, float]:
+        """What is left after resizing to whole pixels and cropping the middle, as timm does."""
+        if self.crop is None:
+            return 0, 0, width, height
+        targets = self.shape[2], self.shape[1]
+        pairs = list(zip((width, height), targets, strict=True))
+        zoom = max(math.floor(target / self.crop) / side for side, target in pairs)
+        edges = []
+        for side, target in pairs:
+            resized = max(target, int(side * zoom + 1e-9))
+            start = round((resized - target) / 2)
+            edges.append((start * side / resized, (start + target) * side / resized))
+        (left, right), (top, bottom) = edges
+        return left, top, right, bottom
 
 
 def _white(images: Array) -> float | None:

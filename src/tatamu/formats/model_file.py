@@ -19,25 +19,27 @@ from tatamu.graph import BATCH, Array, Graph, Node, Shape
 from tatamu.nn.module import Module, layer_graph
 from tatamu.nn.specialise import Traced
 from tatamu.nn.tensor import Buffer, Parameter
+from tatamu.nn.weights import Weight
 from tatamu.ops import OPS, constant
 from tatamu.ops.record import check_size
 
 FORMAT = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
     network: Module
     classes: tuple[str, ...]
     preprocessing: Preprocessing
 
 
-def storable_graph(network: Module, shape: Shape) -> Traced:
-    """The layer graph for images of `shape`, with the batch size left open."""
+def storable_graph(network: Module, *shapes: Shape) -> Traced:
+    """The layer graph for images of these shapes, with the batch size left open."""
     try:
-        return layer_graph(network, (BATCH, *shape))
+        return layer_graph(network, *((BATCH, *shape) for shape in shapes))
     except Exception as error:
-        layer_graph(network, (2, *shape))  # raises if the fault has nothing to do with the batch
+        # This raises if the fault has nothing to do with the batch.
+        layer_graph(network, *((2, *shape) for shape in shapes))
         raise ModelFileError(
             f"{network} cannot be saved, since its forward method needs the batch size as a number"
             f" ({error}). Reshape with x.shape[0] or -1, and average with .mean()."
@@ -114,7 +116,7 @@ def load_model(path: Path) -> Model:
 
 def _model(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> Model:
     kinds = description["weights"]
-    classes = {"parameter": Parameter, "buffer": Buffer}
+    classes: dict[str, type[Weight]] = {"parameter": Parameter, "buffer": Buffer}
     weights = {name: classes[kind](arrays[name]) for name, kind in kinds.items()}
     nodes: list[Node] = []
 

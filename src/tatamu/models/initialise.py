@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -16,15 +17,17 @@ def he_initialise(network: nn.Module, seed: int | None) -> None:
 
     With PyTorch's smaller default it fades, layer by layer, until a deep network cannot learn.
     """
-    layers = [m for _, m in network.named_modules() if isinstance(m, nn.Conv2d | nn.Linear)]
+    layers: list[Any] = [m for _, m in network.named_modules() if hasattr(m, "fan_in")]
     seeds = np.random.SeedSequence(seed if seed is None else whole_number("seed", seed, 0, 2**64))
     for layer, own_seed in zip(layers, seeds.spawn(len(layers)), strict=True):
-        layer.weight.version = Version(functools.partial(_normal, layer.weight.shape, own_seed))
+        layer.weight.version = Version(
+            functools.partial(_normal, layer.weight.shape, layer.fan_in, own_seed)
+        )
         if layer.bias is not None:
             layer.bias.data = np.zeros(layer.bias.shape)
 
 
-def _normal(shape: Shape, seed: np.random.SeedSequence) -> Array:
+def _normal(shape: Shape, fan_in: float, seed: np.random.SeedSequence) -> Array:
     weights = np.random.default_rng(seed).standard_normal(shape, np.float32)
-    weights *= math.sqrt(2 / math.prod(shape[1:]))
+    weights *= math.sqrt(2 / fan_in)
     return weights

@@ -44,8 +44,8 @@ class Sequential(Module):
         return x
 
 
-def conv_relu(inputs: int, outputs: int, side: int) -> Module:
-    return Sequential(conv=Conv2d(inputs, outputs, side, padding=side // 2), relu=ReLU())
+def conv_relu(inputs: int, outputs: int, side: int, stride: int = 1) -> Module:
+    return Sequential(conv=Conv2d(inputs, outputs, side, stride, padding=side // 2), relu=ReLU())
 
 
 class Inception(Module):

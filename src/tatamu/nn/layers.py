@@ -77,6 +77,7 @@ class Conv2d(Layer):
         F.pair("stride", self.stride), F.pair("dilation", self.dilation), F.pads(self.padding)
         shape = (outputs, inputs // groups, *F.pair("kernel_size", self.kernel_size))
         self.weight, self.bias = _first_weights(shape, self.bias, seed)
+        self.fan_in = math.prod(shape[1:])
 
     def forward(self, x: Operand) -> Result:
         return F.conv2d(
@@ -97,6 +98,7 @@ class Linear(Layer):
         inputs = whole_number("in_features", self.in_features)
         outputs = whole_number("out_features", self.out_features)
         self.weight, self.bias = _first_weights((outputs, inputs), self.bias, seed)
+        self.fan_in = inputs
 
     def forward(self, x: Operand) -> Result:
         return F.linear(x, self.weight, self.bias)

@@ -97,7 +97,7 @@ class Module:
         weights = dict(self.named_weights())
         absent = (name for name in weights if name not in arrays)
         missing = [name for name in absent if not name.endswith("num_batches_tracked")]
-        unknown = [name for name in arrays if name not in weights]
+        unknown = [name for name in arrays if name not in weights and not self._has_weight(name)]
         if strict and (missing or unknown):
             raise SettingError(
                 f"These weights are not this network's. Missing: {_some(missing)}."
@@ -112,6 +112,15 @@ class Module:
                 )
         for name, array in given.items():
             weights[name].data = array
+
+    def _has_weight(self, name: str) -> bool:
+        """Also by the second name of a module that is held twice, which PyTorch lists."""
+        return any(
+            name == own
+            if isinstance(part, Weight)
+            else name.startswith(f"{own}.") and part._has_weight(name[len(own) + 1 :])
+            for own, part in self._parts()
+        )
 
     def freeze(self, frozen: bool = True) -> Self:
         """Training leaves a frozen module exactly as it is, and uses its stored statistics."""

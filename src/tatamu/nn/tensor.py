@@ -12,7 +12,7 @@ from tatamu.errors import ShapeError, TatamuError
 from tatamu.graph import BATCH, Node, at_batch, show
 from tatamu.nn.eager import run_now
 from tatamu.nn.executable import as_numbers
-from tatamu.nn.tracing import Trace, current_trace
+from tatamu.nn.tracing import Trace, current_trace, note_size_read
 from tatamu.nn.weights import Weight
 from tatamu.ops import Op, activations, constant, elementwise, movement, reduction, slicing
 
@@ -239,17 +239,12 @@ class Sides(tuple[Any, ...]):
         looked_at = range(len(self))[index]
         last = max(looked_at, default=0) if isinstance(looked_at, range) else looked_at
         if last > (len(self) > 2):
-            _note_size_read()
+            note_size_read()
         return super().__getitem__(index)
 
     def __iter__(self) -> Iterator[Any]:
-        _note_size_read()
+        note_size_read()
         return super().__iter__()
-
-
-def _note_size_read() -> None:
-    if trace := current_trace():
-        trace.reads_size = True
 
 
 class Tensor(Arithmetic):

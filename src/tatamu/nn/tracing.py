@@ -61,3 +61,8 @@ class Trace:
         except SettingError as error:
             who = f"Layer {path}, {layer}" if path else layer
             raise SettingError(f"{who}: {error}") from None
+
+
+def note_size_read() -> None:
+    if trace := current_trace():
+        trace.reads_size = True

@@ -55,6 +55,7 @@ div: Primitive = elementwise(
 neg: Primitive = elementwise("neg", np.negative, lambda dy, y, x: [neg(dy)], ONE)
 exp: Primitive = elementwise("exp", np.exp, lambda dy, y, x: [mul(dy, y)], ONE)
 log: Primitive = elementwise("log", np.log, lambda dy, y, x: [div(dy, x)], POSITIVE)
+log1p: Primitive = elementwise("log1p", np.log1p, lambda dy, y, x: [div(dy, add(x, 1))])
 sqrt: Primitive = elementwise("sqrt", np.sqrt, lambda dy, y, x: [div(dy, add(y, y))], POSITIVE)
 
 absolute: Primitive = elementwise("absolute", np.abs, lambda dy, y, x: [mul(dy, sign(x))], ONE)

@@ -4,7 +4,7 @@ import numpy as np
 
 from tatamu.errors import SettingError, ShapeError
 from tatamu.graph import BATCH, Node, show
-from tatamu.ops.elementwise import add, detach, div, equal, exp, log, mul, neg, sub, where
+from tatamu.ops.elementwise import add, detach, div, equal, exp, log1p, mul, neg, sub, where
 from tatamu.ops.movement import positions, view
 from tatamu.ops.record import Sample, composite
 from tatamu.ops.reduction import amax, mean, total
@@ -26,8 +26,11 @@ def softmax(x: Node, *, dim: int) -> Node:
 
 @composite(*SAMPLES)
 def log_softmax(x: Node, *, dim: int) -> Node:
+    """The sum under the logarithm is 1 plus a rest, which rounding would lose when it is tiny."""
     shifted = _shifted(x, dim)
-    return sub(shifted, log(total(exp(shifted), dim=(dim,), keepdim=True)))
+    is_top = equal(shifted, 0)
+    rest, tops = (total(t, dim=(dim,), keepdim=True) for t in (sub(exp(shifted), is_top), is_top))
+    return sub(shifted, log1p(add(rest, sub(tops, 1))))
 
 
 @composite(

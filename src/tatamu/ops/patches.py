@@ -67,7 +67,7 @@ def _slide(
     return Sliding(size, count, taps, stride, dilation, before, after)
 
 
-def _places(window: Window) -> Array:
+def tap_places(window: Window) -> Array:
     """The position of each tap of each window; `size`, one past the end, where it is outside."""
     index, tap = np.ogrid[: window.count, : window.taps]
     return np.where(window.is_inside(index, tap), window.position(index, tap), window.size)
@@ -75,7 +75,7 @@ def _places(window: Window) -> Array:
 
 def cut_patches(x: Array, windows: Windows, fill: float = 0.0) -> Array:
     """What each window sees, as (N, C, window row, window column, tap row, tap column)."""
-    rows, columns = map(_places, windows)
+    rows, columns = map(tap_places, windows)
     framed = np.pad(x, [(0, 0), (0, 0), (0, 1), (0, 1)], constant_values=fill)
     return framed.take(rows, axis=2).take(columns, axis=4).swapaxes(3, 4)
 
@@ -85,9 +85,9 @@ def add_patches(patches: Array, windows: Windows) -> Array:
     rows, columns = windows
     n, c = patches.shape[:2]
     strips = np.zeros((n, c, rows.count, rows.taps, columns.size + 1), patches.dtype)
-    for column, places in enumerate(_places(columns)):
+    for column, places in enumerate(tap_places(columns)):
         strips[..., places] += patches[:, :, :, column]
     framed = np.zeros((n, c, rows.size + 1, columns.size + 1), patches.dtype)
-    for row, places in enumerate(_places(rows)):
+    for row, places in enumerate(tap_places(rows)):
         framed[:, :, places] += strips[:, :, row]
     return framed[:, :, :-1, :-1]

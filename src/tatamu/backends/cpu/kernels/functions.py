@@ -45,6 +45,12 @@ def log(x: Float) -> Float:
     return choose((x > 0) & (x < math.inf), result, outside)
 
 
+def log1p(x: Float) -> Float:
+    """log(1 + x), put right for what the sum has rounded away."""
+    rounded = 1 + x
+    return log(rounded) + (x - (rounded - 1)) / rounded
+
+
 def tanh(x: Float) -> Float:
     """Near 0 the closed form would cancel, so the series takes over."""
     series = x * polynomial(x * x, [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835])
@@ -87,6 +93,7 @@ ELEMENTWISE: dict[str, Callable[..., Float]] = {
     "neg": lambda x: -x,
     "exp": exp,
     "log": log,
+    "log1p": log1p,
     "sqrt": Float.sqrt,
     "absolute": abs,
     "tanh": tanh,

@@ -1,0 +1,174 @@
+"""An ONNX graph as a module."""
+
+import inspect
+from collections import ChainMap
+from collections.abc import MutableMapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from tatamu.errors import ModelFileError, ShapeError, TatamuError
+from tatamu.formats.named_parts import NamedParts
+from tatamu.formats.onnx.operators import OPERATORS
+from tatamu.formats.onnx.shapes import evaluate, shape_array, unmarked
+from tatamu.formats.onnx.support import all_nodes, attributes, is_weight, lacks
+from tatamu.nn import Buffer, Parameter, Tensor
+from tatamu.nn.tensor import Operand, Result, node_of
+from tatamu.nn.tracing import Trace, current_trace
+
+# The inputs of each operator that training may change.
+LEARNT = {"Conv": (1, 2), "Gemm": (1, 2), "MatMul": (1,), "BatchNormalization": (1, 2)}
+
+
+def read(path: Path) -> "OnnxModule":
+    if not path.is_file():
+        raise ModelFileError(f"There is no ONNX file {path}.")
+    try:
+        # onnx itself refuses external data that lies outside the file's folder.
+        model = onnx.load(path, format="protobuf")
+        if not model.graph.output:
+            raise ValueError("it holds no graph")
+        return OnnxModule(model, str(path))
+    except TatamuError:
+        raise
+    except (
+        DecodeError,
+        onnx.checker.ValidationError,
+        OSError,
+        ValueError,
+        TypeError,
+        LookupError,
+    ) as error:
+        raise ModelFileError(
+            f"{path} is damaged, or is not an ONNX file: {str(error).splitlines()[0].rstrip('.')}."
+            " Copy or export it again, along with its .data file if it has one."
+        ) from None
+
+
+class OnnxModule(NamedParts):
+    """`forward` walks the file's nodes. Weights keep their names wherever Python allows."""
+
+    def __init__(self, model: onnx.ModelProto, source: str = "This ONNX graph") -> None:
+        graph = model.graph
+        self._opset = next(
+            (x.version for x in model.opset_import if x.domain in ("", "ai.onnx")), 0
+        )
+        if missing := lacks(graph, self._opset):
+            raise ModelFileError(f"{source} needs what tatamu lacks: {'; '.join(missing)}.")
+        self.metadata = {entry.key: entry.value for entry in model.metadata_props}
+        stored = {tensor.name: tensor for tensor in graph.initializer}
+        inputs = [end for end in graph.input if end.name not in stored]
+        # As the file declares them, with None for an open side.
+        self.input_shapes = tuple(
+            tuple(side.dim_value or None for side in end.type.tensor_type.shape.dim)
+            for end in inputs
+        )
+        self._graph = onnx.GraphProto(node=graph.node, input=inputs, output=graph.output)
+        self._graph.initializer.extend(x for x in stored.values() if not is_weight(x))
+        self._weight_names = self._adopt({n: x for n, x in stored.items() if is_weight(x)})
+
+    def _adopt(self, stored: dict[str, onnx.TensorProto]) -> dict[str, str]:
+        """Exporters store equal vectors once, such as a new network's biases. Each use gets its own."""
+        nodes, names = list(all_nodes(self._graph)), {}
+        for node in nodes:
+            if node.op_type == "Identity" and node.input[0] in stored:
+                stored[node.output[0]] = stored[node.input[0]]
+                node.input[0], node.output[0] = node.output[0], ""
+        makers = {name: node.op_type for node in nodes for name in node.output}
+
+        def adopt(name: str, tensor: onnx.TensorProto, is_learnt: bool) -> None:
+            weight = (Parameter if is_learnt else Buffer)(onnx.numpy_helper.to_array(tensor))
+            names[name] = self.attach_near(name, weight)
+
+        for node in nodes:
+            is_bias = node.op_type == "Add" and "MatMul" in map(makers.get, node.input)
+            for position, name in enumerate(node.input if any(node.output) else ()):
+                if name in stored and (name not in names or len(stored[name].dims) == 1):
+                    own = node.input[position] = f"{name}_{len(names)}" if name in names else name
+                    adopt(own, stored[name], is_bias or position in LEARNT.get(node.op_type, ()))
+        for end in self._graph.output:
+            if end.name in stored and end.name not in names:
+                adopt(end.name, stored[end.name], is_learnt=False)
+        return names
+
+    def forward(self, *inputs: Operand) -> Result:
+        if (trace := current_trace()) is None:
+            return self(*inputs)
+        names = [end.name for end in self._graph.input]
+        if len(inputs) != len(names):
+            raise ShapeError(f"This network takes {len(names)} inputs, {names}, not {len(inputs)}.")
+        values: dict[str, Any] = {
+            name: self.weight_at(own) for name, own in self._weight_names.items()
+        }
+        for name, operand in zip(names, inputs, strict=True):
+            node = node_of(operand, trace)
+            values[name] = np.zeros(node.shape, np.float32) if 0 in node.shape else Tensor(node)
+        results = self._run(self._graph, values, trace)
+        outputs = tuple(Tensor(node_of(_plain(result), trace)) for result in results)
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    def _run(
+        self, graph: onnx.GraphProto, values: MutableMapping[str, Any], trace: Trace
+    ) -> list[Any]:
+        values.update(
+            {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+        )
+        for node in filter(lambda node: any(node.output), graph.node):
+            owners = (self._weight_names.get(name, "").rpartition(".")[0] for name in node.input)
+            try:
+                with trace.inside(self.part_at(next(filter(None, owners), ""))):
+                    results = self._node(node, values, trace)
+            except (
+                TatamuError,
+                ValueError,
+                TypeError,
+                LookupError,
+                ArithmeticError,
+                RuntimeError,
+            ) as error:
+                cause = f"its input {error} is missing." if isinstance(error, KeyError) else error
+                raise ShapeError(
+                    f"ONNX node {node.name or node.output[0]!r}, {node.op_type}: {cause}"
+                ) from None
+            values.update(zip(node.output, results, strict=False))
+        if missing := [end.name for end in graph.output if end.name not in values]:
+            raise ModelFileError(
+                f"The ONNX graph is damaged: no node makes its output {missing[0]!r}."
+            )
+        return [values[end.name] for end in graph.output]
+
+    def _node(
+        self, node: onnx.NodeProto, values: MutableMapping[str, Any], trace: Trace
+    ) -> Sequence[Any]:
+        inputs, given = {name: values[name] for name in node.input if name}, attributes(node)
+        if node.op_type == "Shape":
+            return [shape_array(*inputs.values(), **given)]
+        if node.op_type == "Constant" and "value" in given:
+            return [onnx.numpy_helper.to_array(given["value"])]
+        if node.op_type == "If":
+            branch = given["then_branch" if values[node.input[0]].item() else "else_branch"]
+            return self._run(branch, ChainMap({}, values), trace)
+        if all(isinstance(value, np.ndarray) for value in inputs.values()):
+            return evaluate(node, inputs, self._opset)
+
+        function = OPERATORS[node.op_type]
+        parameters = inspect.signature(function).parameters
+        example_batch = next((shape[0] for shape in self.input_shapes if shape), None)
+        context = {
+            "opset": self._opset,
+            "outputs": len(node.output),
+            "example_batch": example_batch,
+        }
+        defaults = [parameter.default for parameter in parameters.values()]
+        arguments = [inputs[name] if name else defaults[i] for i, name in enumerate(node.input)]
+        result = function(
+            *arguments, **given, **{k: v for k, v in context.items() if k in parameters}
+        )
+        return result if isinstance(result, tuple) else [result]
+
+
+def _plain(result: Any) -> Any:
+    return unmarked(result) if isinstance(result, np.ndarray) else result

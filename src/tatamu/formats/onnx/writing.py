@@ -1,0 +1,282 @@
+"""A layer graph as an ONNX file. A layer that ONNX has no twin for is lowered to parts that it has."""
+
+from collections.abc import Callable, Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from tatamu.errors import ModelFileError
+from tatamu.files import write_whole
+from tatamu.formats.model_file import storable_graph
+from tatamu.graph import Graph, Node, Shape, Sliding, Window, at_batch, size_of
+from tatamu.nn import Module
+from tatamu.ops import OPS, Composite
+from tatamu.ops.patches import slide, tap_places
+
+OPSET, IR_VERSION = 17, 8  # old enough for runtimes that are years old
+SAME = {
+    **{name: name.title() for name in ("add", "sub", "mul", "div", "neg", "exp", "log", "sqrt")},
+    **{name: name.title() for name in ("relu", "tanh", "sigmoid", "erf")},
+    **{"absolute": "Abs", "power": "Pow", "detach": "Identity", "hardswish": "HardSwish"},
+}
+
+
+def write(
+    network: Module, shapes: Sequence[Shape], metadata: Mapping[str, str], path: Path
+) -> None:
+    traced = storable_graph(network, *shapes)
+    graph, writer = _lower_what_onnx_lacks(traced.graph), Writer()
+    names = dict(zip(graph.inputs, _numbered("input", len(graph.inputs)), strict=True))
+    names |= {node: name for name, node in graph.weights.items()}
+    for node in graph.nodes:
+        if node not in names:
+            names[node] = writer.translate(node, [names[source] for source in node.inputs])
+    ends = list(zip(_numbered("output", len(graph.outputs)), graph.outputs, strict=True))
+    writer.nodes += [helper.make_node("Identity", [names[node]], [name]) for name, node in ends]
+
+    def declared(name: str, node: Node) -> onnx.ValueInfoProto:
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, at_batch(node.shape, "batch"))
+
+    weights = {name: traced.trace.weights[name].data for name in graph.weights}
+    if sum(array.nbytes for array in weights.values()) >= 2**31 - 2**24:
+        raise ModelFileError("This network has over 2 GB of weights, the limit of one ONNX file.")
+    model = helper.make_model(
+        helper.make_graph(
+            writer.nodes,
+            "network",
+            [declared(names[node], node) for node in graph.inputs],
+            [declared(name, node) for name, node in ends],
+            [numpy_helper.from_array(array, name) for name, array in weights.items()],
+        ),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="tatamu",
+        producer_version=version("tatamu"),
+    )
+    helper.set_model_props(model, dict(metadata))
+    try:
+        write_whole(path, model.SerializeToString())
+    except OSError as error:
+        raise ModelFileError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _numbered(name: str, count: int) -> list[str]:
+    return [name] if count == 1 else [f"{name}_{number}" for number in range(count)]
+
+
+def _lower_what_onnx_lacks(graph: Graph) -> Graph:
+    def rule(node: Node) -> Node | None:
+        op = OPS.get(node.op)
+        is_lowered = isinstance(op, Composite) and not _has_twin(node)
+        return op.lower(*node.inputs, **node.attrs) if is_lowered else None  # type: ignore[union-attr]
+
+    while any(isinstance(OPS.get(n.op), Composite) and not _has_twin(n) for n in graph.nodes):
+        graph = graph.rewrite(rule)
+    return graph
+
+
+def _has_twin(node: Node) -> bool:
+    attrs = node.attrs
+    match node.op:
+        case "batch_norm":
+            return not attrs["use_batch"]
+        case "local_response_norm":  # ONNX puts an even size's extra neighbour on the other side
+            return (
+                attrs["size"] == 2 * attrs["before"] + 1
+                and len(node.shape) == 4
+                and min(attrs["alpha"], attrs["beta"]) > 0
+            )
+        case "linear":
+            return len(node.shape) == 2
+        case "adaptive_avg_pool2d" | "adaptive_max_pool2d":
+            return attrs["output_size"] == (1, 1)
+        case "avg_pool2d":  # runtimes disagree about a window that overhangs the padding
+            return not attrs.get("ceil_mode") and attrs.get("dilation", (1, 1)) == (1, 1)
+        case "flatten":
+            return len(node.shape) == 2 and node.shape[0] == node.inputs[0].shape[0]
+    return node.op in SAME or hasattr(Writer, f"_{node.op}")
+
+
+class Writer:
+    """Has a method for each operator, which takes the node and the names of its inputs."""
+
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+
+    def translate(self, node: Node, inputs: Sequence[str]) -> str:
+        if node.op in SAME:
+            return self.emit(SAME[node.op], *inputs)
+        method: Callable[..., str] = getattr(self, f"_{node.op}")
+        return method(node, *inputs, **node.attrs)
+
+    def emit(self, op_type: str, *inputs: str, **attributes: Any) -> str:
+        name = f"/{op_type}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(op_type, inputs, [name], name, **attributes))
+        return name
+
+    def floats(self, value: Any) -> str:
+        return self.emit("Constant", value=numpy_helper.from_array(np.asarray(value, np.float32)))
+
+    def integers(self, value: Any) -> str:
+        return self.emit("Constant", value=numpy_helper.from_array(np.asarray(value, np.int64)))
+
+    # Layers
+
+    def _conv2d(self, node: Node, *inputs: str, groups: int = 1, **attrs: Any) -> str:
+        x, w = node.inputs[:2]
+        defaults = {"stride": (1, 1), "padding": ((0, 0), (0, 0))}
+        windows = slide(x.shape, w.shape[2:], **defaults | attrs)  # type: ignore[operator]
+        pads = [*(w.before for w in windows), *(w.after for w in windows)]
+        dilations = [window.dilation for window in windows]
+        return self.emit(
+            "Conv", *inputs, **_steps(windows), pads=pads, dilations=dilations, group=groups
+        )
+
+    def _linear(self, node: Node, *inputs: str) -> str:
+        return self.emit("Gemm", *inputs, transB=1)
+
+    def _batch_norm(
+        self, node: Node, *inputs: str, eps: float, momentum: float | None, **_: Any
+    ) -> str:
+        x, mean, variance, scale, shift = inputs[:5]
+        kept = 0.9 if momentum is None else 1.0 - momentum
+        return self.emit(
+            "BatchNormalization", x, scale, shift, mean, variance, epsilon=eps, momentum=kept
+        )
+
+    def _local_response_norm(
+        self, node: Node, x: str, *, size: int, alpha: float, beta: float, k: float, before: int
+    ) -> str:
+        return self.emit("LRN", x, size=size, alpha=alpha, beta=beta, bias=k)
+
+    def _dropout(self, node: Node, x: str, *, p: float) -> str:
+        return self.emit("Dropout", x, self.floats(p)) if p < 1 else x
+
+    def _avg_pool2d(
+        self, node: Node, x: str, *, count_include_pad: bool = True, **attrs: Any
+    ) -> str:
+        windows = slide(node.inputs[0].shape, **{"padding": ((0, 0), (0, 0))} | attrs)
+        pads = [*(w.before for w in windows), *(w.after for w in windows)]
+        return self.emit(
+            "AveragePool", x, **_steps(windows), pads=pads, count_include_pad=int(count_include_pad)
+        )
+
+    def _adaptive_avg_pool2d(self, node: Node, x: str, **_: Any) -> str:
+        return self.emit("GlobalAveragePool", x)
+
+    def _adaptive_max_pool2d(self, node: Node, x: str, **_: Any) -> str:
+        return self.emit("GlobalMaxPool", x)
+
+    def _softmax(self, node: Node, x: str, *, dim: int) -> str:
+        return self.emit("Softmax", x, axis=dim)
+
+    def _log_softmax(self, node: Node, x: str, *, dim: int) -> str:
+        return self.emit("LogSoftmax", x, axis=dim)
+
+    def _leaky_relu(self, node: Node, x: str, *, negative_slope: float) -> str:
+        return self.emit("LeakyRelu", x, alpha=float(negative_slope))
+
+    def _clamp(self, node: Node, x: str, *, low: float | None, high: float | None) -> str:
+        return self.emit("Clip", x, *("" if v is None else self.floats(v) for v in (low, high)))
+
+    def _flatten(self, node: Node, x: str, **_: Any) -> str:
+        return self.emit("Flatten", x, axis=1)
+
+    def _cat(self, node: Node, *parts: str, dim: int) -> str:
+        return self.emit("Concat", *parts, axis=dim)
+
+    def _mean(self, node: Node, x: str, *, dim: Shape | None = None, keepdim: bool = False) -> str:
+        return x if dim == () else self.emit("ReduceMean", x, axes=dim, keepdims=int(keepdim))
+
+    # Primitives
+
+    def _constant(self, node: Node, *, value: Any) -> str:
+        return self.floats(value)
+
+    def _positions(self, node: Node, *, shape: Shape) -> str:
+        return self.floats(np.arange(shape[0]))
+
+    def _log1p(self, node: Node, x: str) -> str:
+        return self.emit("Log", self.emit("Add", x, self.floats(1)))
+
+    def _greater(self, node: Node, a: str, b: str) -> str:
+        return self.emit("Cast", self.emit("Greater", a, b), to=TensorProto.FLOAT)
+
+    def _equal(self, node: Node, a: str, b: str) -> str:
+        return self.emit("Cast", self.emit("Equal", a, b), to=TensorProto.FLOAT)
+
+    def _where(self, node: Node, test: str, a: str, b: str) -> str:
+        return self.emit("Where", self.emit("Cast", test, to=TensorProto.BOOL), a, b)
+
+    def _normalise(
+        self, node: Node, x: str, centre: str, factor: str, scale: str, shift: str
+    ) -> str:
+        scaled = self.emit("Mul", self.emit("Sub", x, centre), self.emit("Mul", factor, scale))
+        return self.emit("Add", scaled, shift)
+
+    def _reduce_sum(self, node: Node, x: str, *, axes: Shape, keepdims: bool) -> str:
+        return self.emit("ReduceSum", x, self.integers(axes), keepdims=int(keepdims)) if axes else x
+
+    def _reduce_max(self, node: Node, x: str, *, axes: Shape, keepdims: bool) -> str:
+        return self.emit("ReduceMax", x, axes=axes, keepdims=int(keepdims)) if axes else x
+
+    def _view(self, node: Node, x: str, *, shape: Shape) -> str:
+        return self.emit("Reshape", x, self.integers(shape))  # BATCH is -1, "the rest"
+
+    def _permute(self, node: Node, x: str, *, dims: Shape) -> str:
+        return self.emit("Transpose", x, perm=dims)
+
+    def _stretch(self, node: Node, x: str, *, shape: Shape) -> str:
+        return self.emit("Expand", x, self.integers(at_batch(shape, 1)))
+
+    def _extract(self, node: Node, x: str, *, starts: Shape, steps: Shape, shape: Shape) -> str:
+        for axis, (start, step, side) in enumerate(zip(starts, steps, shape, strict=True)):
+            if side != node.inputs[0].shape[axis] or step != 1:
+                stop = start + step * side
+                cut = start, stop if stop >= 0 else -(2**31), axis, step
+                x = self.emit("Slice", x, *(self.integers([number]) for number in cut))
+        return x
+
+    def _embed(
+        self, node: Node, x: str, *, starts: Shape, steps: Shape, shape: Shape, fill: float
+    ) -> str:
+        after = np.subtract(shape, node.inputs[0].shape) - starts
+        return self.emit("Pad", x, self.integers([*starts, *after]), self.floats(fill))
+
+    def _max_pool(self, node: Node, x: str, *, windows: Sequence[Window]) -> str:
+        if not (plain := _plain_windows(windows)):
+            cells = self._cells(x, windows, -np.inf)
+            return self.emit("ReduceMax", cells, axes=[3, 5], keepdims=0)
+        return self.emit("MaxPool", x, **plain)
+
+    def _sum_pool(self, node: Node, x: str, *, windows: Sequence[Window]) -> str:
+        if not (plain := _plain_windows(windows)):
+            return self.emit(
+                "ReduceSum", self._cells(x, windows, 0), self.integers([3, 5]), keepdims=0
+            )
+        averages = self.emit("AveragePool", x, **plain, count_include_pad=1)
+        return self.emit("Mul", averages, self.floats(size_of(plain["kernel_shape"])))
+
+    def _cells(self, x: str, windows: Sequence[Window], fill: float) -> str:
+        """What each window sees, as (N, C, window row, tap row, window column, tap column)."""
+        x = self.emit("Pad", x, self.integers([0] * 6 + [1, 1]), self.floats(fill))
+        for axis, window in zip((2, 4), windows, strict=True):
+            x = self.emit("Gather", x, self.integers(tap_places(window)), axis=axis)
+        return x
+
+
+def _steps(windows: Sequence[Sliding]) -> dict[str, Any]:
+    return {"kernel_shape": [w.taps for w in windows], "strides": [w.stride for w in windows]}
+
+
+def _plain_windows(windows: Sequence[Window]) -> dict[str, Any] | None:
+    """As attributes, with the overhang of ceil_mode stated as padding."""
+    sliding = [w for w in windows if isinstance(w, Sliding) and w.dilation == 1]
+    if len(sliding) < len(windows):
+        return None
+    after = (max(w.after, w.position(w.count - 1, w.taps - 1) + 1 - w.size) for w in sliding)
+    return _steps(sliding) | {"pads": [*(w.before for w in sliding), *after]}
