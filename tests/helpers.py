@@ -17,7 +17,7 @@ every_device = pytest.mark.parametrize("device", ["reference", *TARGETS])
 
 
 def assert_close(got, want, tolerance=1e-5):
-    """Within `tolerance` of the largest expected value, with the same shape, NaNs and infinities."""
+    """Within `tolerance` of the largest expected value, with the same shape, NaNs and infs."""
     want = np.asarray(want)
     assert np.shape(got) == want.shape
     scale = max(np.abs(want[np.isfinite(want)]).max(initial=0), 1e-3)

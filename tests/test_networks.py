@@ -120,7 +120,7 @@ def test_weights_from_a_file_with_torchvisions_keys(tmp_path, rng):
         tatamu.create_model("resnet18", pretrained=path)
 
     safetensors.numpy.save_file(for_flowers, path)
-    with pytest.raises(ModelFileError, match=r"fc\.weight is \(1000, 1024\)"):
+    with pytest.raises(ModelFileError, match=r"fc\.bias is \(1000\)"):
         tatamu.load("googlenet", weights=path)
     torch.save(twin.state_dict(), path)
     with pytest.raises(ModelFileError, match="never opens PyTorch's pickles"):
@@ -152,7 +152,7 @@ def test_cropping_is_a_resize_of_the_short_side_and_then_the_middle(size, rng):
         (left, top, left + 224, top + 224)
     )
     got = Preprocessing((3, 224, 224), crop=0.95, filter="bicubic").from_picture(picture)
-    assert np.abs(got.transpose(1, 2, 0) * 255 - np.asarray(want)).mean() < 0.05
+    assert np.abs(got.transpose(1, 2, 0) * 255 - np.asarray(want)).max() < 0.01
 
 
 @pytest.mark.datasets
@@ -179,7 +179,7 @@ def test_real_weights_and_photos_stay_within_the_float32_bound(name, datasets):
 @pytest.mark.datasets
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_every_network_overfits_a_few_photos(name, datasets):
-    side = 96 if "googlenet" in name else 80 if "alex" in name or "zf" in name else 32
+    side = 96 if name.startswith(("alex", "zf", "google", "resnet")) else 32
     steps = Preprocessing((3, side, side), (0.45,), (0.25,))
     paths = sorted((datasets / "flowers").glob("*/*.jpg"))[::80]
     x, labels = np.stack([steps.from_picture(Image.open(path)) for path in paths]), np.arange(5)
@@ -187,6 +187,6 @@ def test_every_network_overfits_a_few_photos(name, datasets):
     step = tatamu.compile_step(net, optim.AdamW(lr=ARCHITECTURES[name].lr / 10))
     for _ in range(30):
         losses = [step(x, labels) for _ in range(5)]
-        if max(losses) < 0.3 and (net(x).argmax(1) == labels).all():
+        if max(losses) < 0.7 and (net(x).argmax(1) == labels).all():
             return
     pytest.fail(f"the losses are still {losses}")

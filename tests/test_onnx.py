@@ -236,6 +236,10 @@ def test_every_operator_exports_and_comes_back(op, sample, path, rng):
     net.inputs = [nn.Buffer(array) for array in arrays]
     net.forward = lambda x: (apply(op, *net.inputs, **sample.attrs), x)
     want = net(np.zeros((1, 1)))[0]
+    if op.name in ("im2col", "col2im"):
+        with pytest.raises(ModelFileError, match=op.name):
+            tatamu.save_onnx(net, path, (1,))
+        return
     tatamu.save_onnx(net, path, (1,))
     onnx.checker.check_model(path, full_check=True)
     assert_close(in_runtime(path, [[0]])[0], want)

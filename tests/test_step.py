@@ -247,7 +247,7 @@ def test_own_layers_losses_and_several_inputs(rng):
         return F.where(error <= 1, error**2 / 2, error - 0.5).mean()
 
     net, x = Swish(), rng.standard_normal((50, 9))
-    step = tatamu.compile_step(net, optim.SGD(lr=2, momentum=0.9), huber)
+    step = tatamu.compile_step(net, optim.SGD(lr=2, momentum=0.5), huber)
     for _ in range(200):
         step((x, 2.0), 2 * x / (1 + np.exp(-1.5 * x)))
     assert net.slope.data == pytest.approx(1.5, abs=0.01)

@@ -62,7 +62,7 @@ class Classifier(Model):
     def predict_each(
         self, images: Any, top: int = 5, on_error: Callable[[DataError], None] | None = None
     ) -> Iterator[Prediction]:
-        """As `predict`, in constant memory. `on_error` hears of unreadable files, which are skipped."""
+        """As `predict`, in constant memory. With `on_error`, it skips unreadable files."""
         top = whole_number("top", top)
         for paths, batch in self._batches(images, on_error):
             probabilities = self._scorer.probabilities(batch)

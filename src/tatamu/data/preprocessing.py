@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from tatamu.data.examples import Examples
 from tatamu.errors import DataError, SettingError, whole_number
-from tatamu.graph import Array, Shape, show
+from tatamu.graph import BATCH, Array, Shape, show
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -69,7 +70,7 @@ class Preprocessing:
                 else "Resize them, or pass them as PIL pictures, which tatamu resizes."
             )
             raise DataError(
-                f"The model takes images as {show((-1, *self.shape))}, not {show(images.shape)}. {fix}"
+                f"The model takes {show((BATCH, *self.shape))}, not {show(images.shape)}. {fix}"
             )
         if self.white is None or not images.size or images.dtype == bool:
             return 1.0
@@ -94,8 +95,6 @@ class Preprocessing:
 
     def from_picture(self, picture: Image.Image) -> Array:
         """As (C, H, W)."""
-        from PIL import Image
-
         from tatamu.data.handwriting import like_mnist
         from tatamu.data.pictures import as_seen
 
@@ -107,24 +106,26 @@ class Preprocessing:
             )
         picture = like_mnist(picture) if self.is_digit else as_seen(picture)
         picture = picture.convert("L" if channels == 1 else "RGB")
-        resampling = Image.Resampling[self.filter.upper()]
-        pixels = np.asarray(picture.resize((width, height), resampling, self._kept(*picture.size)))
+        pixels = np.asarray(self._fitted(picture))
         return self.standardise(pixels.reshape(height, width, channels).transpose(2, 0, 1), 255)
 
-    def _kept(self, width: int, height: int) -> tuple[float, float, float, float]:
-        """What is left after resizing to whole pixels and cropping the middle, as timm does."""
+    def _fitted(self, picture: Image.Image) -> Image.Image:
+        from PIL import Image
+
+        size, resampling = (self.shape[2], self.shape[1]), Image.Resampling[self.filter.upper()]
         if self.crop is None:
-            return 0, 0, width, height
-        targets = self.shape[2], self.shape[1]
-        pairs = list(zip((width, height), targets, strict=True))
-        zoom = max(math.floor(target / self.crop) / side for side, target in pairs)
-        edges = []
-        for side, target in pairs:
-            resized = max(target, int(side * zoom + 1e-9))
-            start = round((resized - target) / 2)
-            edges.append((start * side / resized, (start + target) * side / resized))
-        (left, right), (top, bottom) = edges
-        return left, top, right, bottom
+            return picture.resize(size, resampling)
+        # The ends of a very long strip are cut off first, so that they are never enlarged.
+        picture = _middle(picture, [min(side, 16 * min(picture.size)) for side in picture.size])
+        pairs = zip(size, picture.size, strict=True)
+        zoom = max(int(wanted / self.crop) / side for wanted, side in pairs)
+        resized = int(picture.width * zoom + 1e-9), int(picture.height * zoom + 1e-9)
+        return _middle(picture.resize(resized, resampling), size)
+
+
+def _middle(picture: Image.Image, size: Sequence[int]) -> Image.Image:
+    left, top = round((picture.width - size[0]) / 2), round((picture.height - size[1]) / 2)
+    return picture.crop((left, top, left + size[0], top + size[1]))
 
 
 def _white(images: Array) -> float | None:

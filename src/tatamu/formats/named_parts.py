@@ -10,7 +10,7 @@ from tatamu.nn.weights import Weight
 
 
 class NamedParts(Module):
-    """Holds "layer1.0.weight" as attributes, so that `net.layer1.freeze()` and `state_dict` work."""
+    """Holds "layer1.0.weight" as attributes, so `net.layer1.freeze()` and `state_dict` work."""
 
     def make_path(self, path: str) -> Module:
         module: Module = self

@@ -76,7 +76,7 @@ def _auxiliary_pool() -> nn.Module:
 
 
 class AuxiliaryHead(nn.Module):
-    """A small classifier halfway up. In training, its loss gives the early layers a short way in."""
+    """A small classifier halfway up. Its loss reaches the early layers by a short way."""
 
     def __init__(self, channels: int, pixels: int, classes: int) -> None:
         self.pool, self.conv = _auxiliary_pool(), conv_relu(channels, 128, 1)

@@ -95,7 +95,8 @@ def load_weights(network: Module, file: Path, new_head: bool) -> None:
                 name, array = f"{TIMM_NAMES.get(path, path)}.{last}", stored.get_tensor(key)
                 if name in own or not name.startswith("aux"):
                     # timm keeps VGG's dense layers as convolutions.
-                    arrays[name] = array.reshape(len(array), -1) if path in TIMM_NAMES else array
+                    is_dense = path in TIMM_NAMES and array.ndim == 4
+                    arrays[name] = array.reshape(len(array), -1) if is_dense else array
         for name in head:
             if new_head and name in arrays and arrays[name].shape[:1] != own[name].shape[:1]:
                 arrays[name] = own[name].data

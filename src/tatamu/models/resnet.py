@@ -49,7 +49,7 @@ class BasicBlock(nn.Module):
 
 
 class Bottleneck(nn.Module):
-    """Narrows, filters and widens again. As in all public weights, the 3x3 layer takes the stride."""
+    """Narrows, filters and widens again. As in torchvision, the 3x3 layer takes the stride."""
 
     expansion = 4
 
@@ -109,7 +109,7 @@ def resnet(layers: int, classes: int, input_shape: Shape) -> nn.Module:
 
 
 def small_resnet(layers: int, skips: bool, classes: int, input_shape: Shape) -> nn.Module:
-    """For CIFAR-10's 32x32. Without skips it is the plain network that the paper compares it with."""
+    """For CIFAR-10's 32x32. Without skips it is the paper's plain network."""
     shortcut: Shortcut = Padded if skips else lambda *_: None
     return nn.Sequential(
         conv1=_conv(input_shape[0], 16, 3),

@@ -68,7 +68,7 @@ class Inception(Module):
         unit: Callable[[int, int, int], Module] = conv_relu,
         largest: int = 5,
     ) -> None:
-        """`unit(inputs, outputs, side)` makes each convolution. `largest` is the third branch's side."""
+        """`unit(inputs, outputs, side)` makes each convolution. `largest` replaces the side 5."""
 
         def branch(reduced: int | None, outputs: int, side: int) -> Module:
             if reduced is None:

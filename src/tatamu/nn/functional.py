@@ -130,7 +130,7 @@ def weighted_avg_pool2d(
     padding: Size = 0,
     sigma: float = 1.0,
 ) -> Result:
-    """A mean whose weights fall as exp(-d² / 2 sigma²) with the distance from the window's centre."""
+    """A mean whose weights fall as exp(-d² / 2 sigma²) with the distance d from the centre."""
     window = pool_window(kernel_size, stride, padding)
     return apply(pooling.weighted_avg_pool2d, input, **window, sigma=float(sigma))
 
@@ -208,7 +208,7 @@ def local_response_norm(
 
 
 def dropout(input: Operand, p: float = 0.5) -> Result:
-    """In a step, zeroes each value with chance `p` and scales up the rest. A call changes nothing."""
+    """In a step, zeroes each value with chance `p` and scales up the rest. A call does not."""
     return apply(dropping.dropout, input, p=float(p))
 
 

@@ -93,7 +93,7 @@ def _parameters(params: Any) -> list[Parameter]:
 
 
 class SGD(Optimizer):
-    """Steps against the gradient, or against a running sum of gradients that fades by `momentum`."""
+    """Steps against the gradient, or a running sum of gradients that fades by `momentum`."""
 
     def __init__(
         self,
@@ -133,7 +133,7 @@ class SGD(Optimizer):
 class AdamW(Optimizer):
     """Steps by the running mean of the gradient over its running root mean square.
 
-    Weight decay is a separate step (Loshchilov and Hutter, "Decoupled Weight Decay Regularization").
+    Weight decay is a separate step (Loshchilov and Hutter, 2019).
     """
 
     def __init__(

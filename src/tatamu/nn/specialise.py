@@ -52,7 +52,7 @@ class Specialiser(Generic[Built]):
         exact = tuple(array.shape for array in arrays)
         batch = next((shape[0] for shape in exact if shape), 1)
         opened = tuple((BATCH, *shape[1:]) if shape[:1] == (batch,) else shape for shape in exact)
-        typical = typical_batch(batch)
+        opened, typical = exact if batch == 1 else opened, typical_batch(batch)
         with self._lock:
             for key in (typical, opened), exact:
                 if key in self._built:

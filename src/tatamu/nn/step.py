@@ -3,14 +3,14 @@
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tatamu.backends import Engine, OnPause
 from tatamu.errors import DataError, SettingError, ShapeError, whole_number
-from tatamu.graph import Array, Graph, Node, Shape, at_batch, show
+from tatamu.graph import Array, Graph, Node, Shape, show
 from tatamu.nn.executable import Executable, as_numbers
 from tatamu.nn.labels import label_check
 from tatamu.nn.module import Module, Watch, trace_of
@@ -100,8 +100,6 @@ class Step:
     def _build(self, traced: Traced, batch: int) -> _Program:
         self._watch.reset()
         trace, optimizer, graph = traced.trace, self.optimizer, training_graph(traced)
-        if batch == 1:  # a layer that cannot train on one image says so, given the real shapes
-            lower_for_training(_one_image(traced.graph), _frozen(traced))
         leaves = {trace.weights[name]: node for name, node in graph.weights.items()}
         cohorts = _cohorts(leaves, optimizer)
 
@@ -163,19 +161,12 @@ def trace_loss(module: Module, loss: Loss, inputs: int, shapes: Sequence[Shape])
 
 
 def training_graph(traced: Traced) -> Graph:
-    return lower_for_training(traced.graph, _frozen(traced))
-
-
-def _frozen(traced: Traced) -> set[str]:
-    return {name for name, weight in traced.trace.weights.items() if weight.frozen}
-
-
-def _one_image(graph: Graph) -> Graph:
-    return graph.rewrite(lambda node: replace(node, shape=at_batch(node.shape, 1)))
+    frozen = {name for name, weight in traced.trace.weights.items() if weight.frozen}
+    return lower_for_training(traced.graph, frozen)
 
 
 def noise_key(seed: int, step: int) -> Array:
-    """It follows from the step's number alone, so a resumed run draws what an unbroken one would."""
+    """It follows from the step's number, so a resumed run draws what an unbroken one would."""
     return np.array(zlib.crc32(f"{seed} {step}".encode()) % NOISE_LEVELS)
 
 

@@ -254,7 +254,7 @@ class Tensor(Arithmetic):
         self.node = node
 
     @property
-    def shape(self) -> Sides:  # type: ignore[override]
+    def shape(self) -> Sides:
         return Sides(at_batch(self.node.shape, OPEN_BATCH))
 
     def size(self, dim: int | None = None) -> Any:

@@ -41,8 +41,8 @@ def compile_step(
 ) -> Step:
     """A function that trains `net` on one batch, to lower `loss(net(x), labels)`.
 
-    `seed` drives dropout. With `on_gradient(name, array)`, the step runs in segments: it stops whenever a parameter's
-    gradient is complete, and the update uses whatever the function leaves in the array.
+    `seed` drives dropout. With `on_gradient(name, array)`, the step runs in segments: it stops
+    whenever a parameter's gradient is complete, and the update uses what is left in the array.
     """
     if not isinstance(optimizer, Optimizer):
         raise SettingError(f"Expected an optimiser such as optim.SGD(lr=0.1), not {optimizer!r}.")

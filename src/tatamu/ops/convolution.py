@@ -8,7 +8,15 @@ from tatamu.errors import ShapeError, whole_number
 from tatamu.graph import Array, Node, Shape, Windows, show
 from tatamu.ops.elementwise import add
 from tatamu.ops.movement import reshape, view
-from tatamu.ops.patches import Padding, Pair, add_patches, check_images, cut_patches, slide
+from tatamu.ops.patches import (
+    NO_PADDING,
+    Padding,
+    Pair,
+    add_patches,
+    check_images,
+    cut_patches,
+    slide,
+)
 from tatamu.ops.record import Kind, Primitive, Sample, composite
 
 
@@ -108,7 +116,7 @@ def conv2d(
     bias: Node | None = None,
     *,
     stride: Pair = (1, 1),
-    padding: Padding = ((0, 0), (0, 0)),
+    padding: Padding = NO_PADDING,
     dilation: Pair = (1, 1),
     groups: int = 1,
 ) -> Node:

@@ -43,7 +43,7 @@ def _dropout_in_training(training: Training, x: Node, *, p: float) -> Node | Non
 
 @composite(Sample((3, 19), p=0.5), in_training=_dropout_in_training)
 def dropout(x: Node, *, p: float) -> Node:
-    """Training zeroes each value with chance `p` and scales the rest up, so inference does nothing."""
+    """Training zeroes values with chance `p` and scales the rest up, so inference does nothing."""
     if not 0 <= p <= 1:
         raise SettingError(f"p must be from 0 to 1, not {p}.")
     return x

@@ -134,7 +134,7 @@ def batch_norm(
 def local_response_norm(
     x: Node, *, size: int, before: int, alpha: float, beta: float, k: float
 ) -> Node:
-    """Damps a unit where its neighbours along the channels, `before` of them earlier, are active."""
+    """Damps a unit whose neighbours along the channels, `before` of them earlier, are active."""
     if len(x.shape) < 3:
         raise ShapeError(f"expects images as (N, C, H, W) but got {show(x.shape)}.")
     after = whole_number("size", size, most=255) - 1 - whole_number("before", before, 0, size - 1)

@@ -12,6 +12,7 @@ Pair: TypeAlias = tuple[int, int]
 # "same" puts the extra cell at the end and "same_lower" at the start.
 Padding: TypeAlias = tuple[Pair, Pair] | str
 
+NO_PADDING = ((0, 0), (0, 0))
 LONGEST_STEP = 2**15  # keeps every position that a kernel computes far from overflow
 
 
@@ -25,8 +26,8 @@ def check_images(x: Shape) -> None:
 def slide(
     x: Shape,
     kernel_size: Shape,
-    stride: Pair,
-    padding: Padding,
+    stride: Pair = (1, 1),
+    padding: Padding = NO_PADDING,
     dilation: Pair = (1, 1),
     ceil_mode: bool = False,
 ) -> tuple[Sliding, Sliding]:

@@ -8,10 +8,16 @@ from tatamu.errors import SettingError, ShapeError, whole_number
 from tatamu.graph import Array, Bins, Node, Shape, Sliding, Window, Windows
 from tatamu.ops.convolution import conv2d
 from tatamu.ops.elementwise import absolute, equal, mul, power, where
-from tatamu.ops.patches import Padding, Pair, add_patches, check_images, cut_patches, slide
+from tatamu.ops.patches import (
+    NO_PADDING,
+    Padding,
+    Pair,
+    add_patches,
+    check_images,
+    cut_patches,
+    slide,
+)
 from tatamu.ops.record import Kind, Primitive, Sample, composite, constant
-
-NO_PADDING = ((0, 0), (0, 0))
 
 
 def _pooled(x: Shape, *, windows: Windows) -> Shape:

@@ -38,7 +38,10 @@ class Group:
 
 
 def fuse(graph: Graph, machine: Machine) -> list[Group]:
-    """Groups in running order. An update may overwrite its weight, as no later group reads it."""
+    """Groups in running order. An update may overwrite its weight, as no later group reads it.
+
+    For that, the graph's last nodes must be its updates, each a `copy` of the new value.
+    """
     inlined = _inlined(graph, machine)
     replaced = {value: weight for weight, value in graph.updates.items()}
     groups: list[Group] = []
@@ -50,8 +53,7 @@ def fuse(graph: Graph, machine: Machine) -> list[Group]:
         if node in inlined or machine.kind(node) is Kind.STORED:
             continue
         reads = list(_reads(node, inlined, machine.kind))
-        if any(graph.updates.get(source) in made_in for source, _ in reads):
-            raise NotImplementedError(f"{node} reads a weight that has been overwritten")
+        assert not any(graph.updates.get(source) in made_in for source, _ in reads)
         place = max((made_in.get(source, -1) for source, _ in reads), default=-1)
         weight = replaced.get(node)
         joins = (
@@ -84,7 +86,8 @@ def fuse(graph: Graph, machine: Machine) -> list[Group]:
 
 def _inlined(graph: Graph, machine: Machine) -> set[Node]:
     kind = machine.kind
-    results = {*graph.outputs, *graph.updates.values()}
+    # New weights are complete before the first is written, since one may need another's old value.
+    results = {*graph.outputs, *(n for new in graph.updates.values() for n in (new, *new.inputs))}
     free: set[Node] = set()  # so cheap that every reader may compute them for itself
     depths: dict[Node, int] = {}
     for node in graph.nodes:

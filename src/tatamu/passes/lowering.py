@@ -1,6 +1,6 @@
 """From the layer graph to the primitives that back ends implement, for inference or training."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from tatamu.errors import ShapeError
@@ -9,15 +9,16 @@ from tatamu.ops import OPS, Composite
 from tatamu.ops.record import Training
 
 
-def lower(graph: Graph) -> Graph:
-    while any(isinstance(OPS.get(node.op), Composite) for node in graph.nodes):
-        graph = graph.rewrite(_spell_out)
+def lower(graph: Graph, keep: Callable[[Node], bool] = lambda node: False) -> Graph:
+    def spell_out(node: Node) -> Node | None:
+        op = OPS.get(node.op)
+        if not isinstance(op, Composite) or keep(node):
+            return None
+        return op.lower(*node.inputs, **node.attrs)
+
+    while any(isinstance(OPS.get(node.op), Composite) and not keep(node) for node in graph.nodes):
+        graph = graph.rewrite(spell_out)
     return graph
-
-
-def _spell_out(node: Node) -> Node | None:
-    op = OPS.get(node.op)
-    return op.lower(*node.inputs, **node.attrs) if isinstance(op, Composite) else None
 
 
 def lower_for_training(graph: Graph, frozen: Collection[str]) -> Graph:

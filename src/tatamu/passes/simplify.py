@@ -14,7 +14,7 @@ def simplify(graph: Graph) -> Graph:
 
 
 def _shortcut(node: Node) -> Node | None:
-    """Skips what changes nothing. Views keep the order of elements, so only a chain's last counts."""
+    """Skips what changes nothing. Views keep the elements' order, so only a chain's last counts."""
     if node.op == "detach":  # it has done its work once the gradients are built
         return node.inputs[0]
     if node.op in ("sum_pool", "max_pool") and all(

@@ -1,4 +1,4 @@
-"""ONNX's operators, in tatamu's. A function's parameters are the inputs and attributes that it knows.
+"""ONNX's operators in tatamu's. A function's parameters are the inputs and attributes it knows.
 
 Parameters typed `Setting` must be known while tracing. Some were attributes in early opsets and
 are inputs in later ones, and may come either way.
@@ -247,7 +247,7 @@ def Clip(x: Tensor, min: Any = None, max: Any = None) -> Result:
 @onnx_operator
 def Cast(x: Tensor, to: int, saturate: int = 1) -> Result:
     """To float32, or a truth value to bool. Both are floats here already."""
-    return x if to == 1 else x != 0
+    return x if to == 1 else 1 - apply(elementwise.equal, x, 0)
 
 
 def _reduction(method: str) -> Callable[..., Result]:

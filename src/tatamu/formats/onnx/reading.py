@@ -71,7 +71,7 @@ class OnnxModule(NamedParts):
         self._weight_names = self._adopt({n: x for n, x in stored.items() if is_weight(x)})
 
     def _adopt(self, stored: dict[str, onnx.TensorProto]) -> dict[str, str]:
-        """Exporters store equal vectors once, such as a new network's biases. Each use gets its own."""
+        """Exporters store equal vectors once, such as zero biases. Each use gets its own."""
         nodes, names = list(all_nodes(self._graph)), {}
         for node in nodes:
             if node.op_type == "Identity" and node.input[0] in stored:

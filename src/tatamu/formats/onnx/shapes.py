@@ -1,7 +1,7 @@
 """The integer arithmetic that exporters write around a reshape. It is done while tracing."""
 
 from collections.abc import Mapping
-from typing import Any, NewType
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -12,7 +12,7 @@ from tatamu.nn import Tensor
 from tatamu.nn.tracing import note_size_read
 from tatamu.ops.record import check_size
 
-Setting: Any = NewType("Setting", object)
+Setting: TypeAlias = Annotated[Any, "known while tracing"]
 
 # In a shape, the open batch size is this number. A side that follows the image's size has SIZED
 # added, so that only its use, and not every look at a shape, ties the graph to that size.
@@ -84,10 +84,10 @@ def evaluate(node: onnx.NodeProto, inputs: Mapping[str, Array], opset: int) -> l
     inputs = {name: x if name in moved else unmarked(x) for name, x in inputs.items()}
     if node.op_type in SIZE_IN:
         check_size(tuple(side or 1 for side in inputs[node.input[SIZE_IN[node.op_type]]].tolist()))
-    ends = (
+    takes, gives = (
         [onnx.ValueInfoProto(name=name) for name in names if name]
         for names in (inputs, node.output)
     )
-    graph = onnx.helper.make_graph([node], "constant", *ends)
+    graph = onnx.helper.make_graph([node], "constant", takes, gives)
     with np.errstate(all="ignore"):
         return [np.asarray(x) for x in ReferenceEvaluator(graph, {"": opset}).run(None, inputs)]

@@ -1,4 +1,4 @@
-"""A layer graph as an ONNX file. A layer that ONNX has no twin for is lowered to parts that it has."""
+"""A layer graph as an ONNX file. A layer with no twin in ONNX is lowered to parts that have one."""
 
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
@@ -12,10 +12,10 @@ from onnx import TensorProto, helper, numpy_helper
 from tatamu.errors import ModelFileError
 from tatamu.files import write_whole
 from tatamu.formats.model_file import storable_graph
-from tatamu.graph import Graph, Node, Shape, Sliding, Window, at_batch, size_of
+from tatamu.graph import Node, Shape, Sliding, Window, at_batch, size_of
 from tatamu.nn import Module
-from tatamu.ops import OPS, Composite
 from tatamu.ops.patches import slide, tap_places
+from tatamu.passes.lowering import lower
 
 OPSET, IR_VERSION = 17, 8  # old enough for runtimes that are years old
 SAME = {
@@ -29,7 +29,7 @@ def write(
     network: Module, shapes: Sequence[Shape], metadata: Mapping[str, str], path: Path
 ) -> None:
     traced = storable_graph(network, *shapes)
-    graph, writer = _lower_what_onnx_lacks(traced.graph), Writer()
+    graph, writer = lower(traced.graph, keep=_has_twin), Writer()
     names = dict(zip(graph.inputs, _numbered("input", len(graph.inputs)), strict=True))
     names |= {node: name for name, node in graph.weights.items()}
     for node in graph.nodes:
@@ -68,17 +68,6 @@ def _numbered(name: str, count: int) -> list[str]:
     return [name] if count == 1 else [f"{name}_{number}" for number in range(count)]
 
 
-def _lower_what_onnx_lacks(graph: Graph) -> Graph:
-    def rule(node: Node) -> Node | None:
-        op = OPS.get(node.op)
-        is_lowered = isinstance(op, Composite) and not _has_twin(node)
-        return op.lower(*node.inputs, **node.attrs) if is_lowered else None  # type: ignore[union-attr]
-
-    while any(isinstance(OPS.get(n.op), Composite) and not _has_twin(n) for n in graph.nodes):
-        graph = graph.rewrite(rule)
-    return graph
-
-
 def _has_twin(node: Node) -> bool:
     attrs = node.attrs
     match node.op:
@@ -110,7 +99,9 @@ class Writer:
     def translate(self, node: Node, inputs: Sequence[str]) -> str:
         if node.op in SAME:
             return self.emit(SAME[node.op], *inputs)
-        method: Callable[..., str] = getattr(self, f"_{node.op}")
+        method: Callable[..., str] | None = getattr(self, f"_{node.op}", None)
+        if method is None:
+            raise ModelFileError(f"ONNX's opset {OPSET} has no way to say im2col or col2im.")
         return method(node, *inputs, **node.attrs)
 
     def emit(self, op_type: str, *inputs: str, **attributes: Any) -> str:
@@ -128,8 +119,8 @@ class Writer:
 
     def _conv2d(self, node: Node, *inputs: str, groups: int = 1, **attrs: Any) -> str:
         x, w = node.inputs[:2]
-        defaults = {"stride": (1, 1), "padding": ((0, 0), (0, 0))}
-        windows = slide(x.shape, w.shape[2:], **defaults | attrs)  # type: ignore[operator]
+
+        windows = slide(x.shape, w.shape[2:], **attrs)
         pads = [*(w.before for w in windows), *(w.after for w in windows)]
         dilations = [window.dilation for window in windows]
         return self.emit(
@@ -138,6 +129,8 @@ class Writer:
 
     def _linear(self, node: Node, *inputs: str) -> str:
         return self.emit("Gemm", *inputs, transB=1)
+
+    _dense = _linear
 
     def _batch_norm(
         self, node: Node, *inputs: str, eps: float, momentum: float | None, **_: Any
@@ -159,7 +152,7 @@ class Writer:
     def _avg_pool2d(
         self, node: Node, x: str, *, count_include_pad: bool = True, **attrs: Any
     ) -> str:
-        windows = slide(node.inputs[0].shape, **{"padding": ((0, 0), (0, 0))} | attrs)
+        windows = slide(node.inputs[0].shape, **attrs)
         pads = [*(w.before for w in windows), *(w.after for w in windows)]
         return self.emit(
             "AveragePool", x, **_steps(windows), pads=pads, count_include_pad=int(count_include_pad)

@@ -120,7 +120,7 @@ class Convolution(Tiled):
 
     def cycles(self, batch: int) -> float:
         steps = self.depth * math.prod(map(self.steps, self.windows))
-        tiles: Any = ceil_div(self.pixels(batch), self.rows) * math.prod(self.grid(batch)[1:])  # type: ignore[arg-type]
+        tiles: Any = ceil_div(self.pixels(batch), self.rows) * math.prod(self.grid(batch)[1:])
         return tiles * (steps + 8) * self.rows * self.columns / 2
 
     def write_item(self, scope: Scope, *item: Index) -> None:

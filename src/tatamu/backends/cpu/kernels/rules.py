@@ -217,7 +217,7 @@ def pool(op: str, point: Point, x: Node, *, windows: Windows) -> Float:
 
 
 def max_pool_winners(point: Point, x: Node, *, windows: Windows) -> Float:
-    """The lowest number of a tap that holds the maximum, found as the highest of their negatives."""
+    """The lowest number of a tap that holds the maximum, as the highest of their negatives."""
     k, largest = point.scope.k, pool("reduce_max", point, x, windows=windows)
 
     def term(row: Index, column: Index) -> Float:

@@ -1,4 +1,4 @@
-"""The kernel for everything but matrix products: visit each place of the result, in memory order."""
+"""The kernel for all but matrix products: visit each place of the result, in memory order."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ ITEM_CYCLES = 1000  # enough that finding an item's place costs nothing beside i
 
 
 class Sweep(Kernel):
-    """The outer axes make up the grid, one axis is cut into pieces, and the inner ones are loops."""
+    """Outer axes make up the grid, one axis is cut into pieces, and inner ones are loops."""
 
     def __init__(self, group: Group, setting: Setting) -> None:
         super().__init__(group, setting)

@@ -24,7 +24,7 @@ class Tile:
     def add_product(
         self, rows: Sequence[Pointer], read_row: Read, columns: Sequence[Pointer], read_column: Read
     ) -> None:
-        """sums[i][j] += rows[i] * columns[j]. The shorter side is held while the longer streams by."""
+        """sums[i][j] += rows[i] * columns[j]. The shorter side is held; the longer streams by."""
         lines: Iterable[Sequence[Variable[Float]]] = self.sums
         if self.rows < self.columns:
             rows, read_row, columns, read_column = columns, read_column, rows, read_row
@@ -36,7 +36,7 @@ class Tile:
                 total.value = factor.multiply_add(other, total.value)
 
     def finished_rows(self, count: Index) -> Iterator[tuple[Index, list[Float]]]:
-        """A compiled loop over the first `count` rows, so that what follows is written only once."""
+        """A compiled loop over the first `count` rows, so that what follows is written once."""
         k = self.k
         parked = k.scratch(self.rows * self.columns * k.lanes)
         for number, total in enumerate(itertools.chain(*self.sums)):
