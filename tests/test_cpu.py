@@ -14,7 +14,8 @@ from tatamu import optim
 from tatamu.backends.cpu import threads
 from tatamu.backends.cpu.dsl import Pointer
 from tatamu.backends.cpu.jit import Function, Library, compile_function
-from tatamu.backends.cpu.program import CpuProgram, function_of, select_kernels
+from tatamu.backends.cpu.program import CpuProgram
+from tatamu.backends.cpu.selection import function_of, select_kernels
 from tatamu.backends.cpu.scheduler import SERVE
 from tatamu.backends.cpu.targets import TARGETS, usable_targets
 from tatamu.nn import functional as F

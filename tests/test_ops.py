@@ -69,9 +69,10 @@ def test_values_and_gradients_match_pytorch(op, sample, device, rng):
     y = TWINS[op.name](*inputs, **sample.attrs)
     if y.requires_grad:
         y.backward(dy)
+    rounding = 3e-5 if op.name == "conv2d" else 5e-6  # Winograd loses a digit
     want = [y.detach(), *(torch.zeros_like(x) if x.grad is None else x.grad for x in leaves)]
     for got, expected in zip(case.run(device), want, strict=True):
-        assert_close(got, expected.numpy(), 1e-12 if device == "reference" else 5e-6)
+        assert_close(got, expected.numpy(), 1e-12 if device == "reference" else rounding)
 
 
 @every_sample

@@ -121,6 +121,7 @@ def test_any_number_of_threads_gives_the_same_bits(device, rng):
 
 def test_a_step_is_one_native_call(rng, monkeypatch):
     step, calls, run = tatamu.compile_step(twins()[0], optim.AdamW()), [], Team.run
+    step(*batch(rng))
     monkeypatch.setattr(Team, "run", lambda *args: calls.append(run(*args)))
     step(*batch(rng))
     assert len(calls) == 1

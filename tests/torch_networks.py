@@ -22,7 +22,7 @@ class Flatten(nn.Module):
     """In the way that makes an exporter write shape arithmetic."""
 
     def forward(self, x):
-        return x.view(x.size(0), -1)
+        return x.reshape(x.size(0), -1)
 
 
 def lenet5(classes):

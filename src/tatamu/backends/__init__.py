@@ -39,4 +39,4 @@ class Engine:
 
 def typical_batch(batch: int) -> int:
     """Batch sizes fall into three classes, one, small and large, with a program for each."""
-    return 1 if batch == 1 else 6 if batch < 16 else 64
+    return 1 if batch == 1 else 6 if batch < 16 else 32

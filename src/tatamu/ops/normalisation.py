@@ -6,8 +6,8 @@ import numpy as np
 
 from tatamu.errors import SettingError, ShapeError, whole_number
 from tatamu.graph import BATCH, Node, show, size_of
-from tatamu.ops.elementwise import add, detach, div, elementwise, mul, power, sqrt, sub
-from tatamu.ops.movement import length, view
+from tatamu.ops.elementwise import add, detach, div, elementwise, mul, power, relu, sqrt, sub
+from tatamu.ops.movement import extract, length, view
 from tatamu.ops.record import Sample, Training, composite
 from tatamu.ops.reduction import mean, reduce_sum
 from tatamu.ops.slicing import narrow, pad
@@ -56,10 +56,18 @@ def _with_batch_statistics(
             f"cannot take statistics from {show(x.shape)}, which has one value for each channel."
             " Use batches of at least 2 images, or larger images."
         )
-    centre = mean(detach(x), dim=_other_axes(x), keepdim=True)
-    centred = sub(detach(x), centre)  # mean(x * x) - centre * centre would cancel
-    variance = mean(mul(centred, centred), dim=_other_axes(x), keepdim=True)
+    # One pass gives both. mean(x²) - mean(x)² would cancel, so x is first moved near to 0.
+    origin = mean(_first_image(detach(x)), dim=_other_axes(x), keepdim=True)
+    moved = sub(detach(x), origin)
+    offset, square = (mean(v, dim=_other_axes(x), keepdim=True) for v in (moved, mul(moved, moved)))
+    centre, variance = add(origin, offset), relu(sub(square, mul(offset, offset)))
     return normalise(x, centre, div(1, sqrt(add(variance, eps))), scale, shift), centre, variance
+
+
+def _first_image(x: Node) -> Node:
+    """Its mean is within sqrt(N) deviations of the batch's, whatever the data."""
+    rank = len(x.shape)
+    return extract(x, starts=(0,) * rank, steps=(1,) * rank, shape=(1, *x.shape[1:]))
 
 
 def _batch_norm_in_training(
@@ -124,7 +132,7 @@ def batch_norm(
     if use_batch:
         return _with_batch_statistics(x, scale, shift, eps)[0]
     factor = div(_by_channel(scale, x), sqrt(add(variance, eps)))
-    return add(mul(sub(x, centre), factor), _by_channel(shift, x))
+    return add(mul(x, factor), sub(_by_channel(shift, x), mul(centre, factor)))
 
 
 @composite(

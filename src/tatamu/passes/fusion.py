@@ -5,7 +5,7 @@ reads it. A node *joins* a group when it reads the group's results only at the p
 group is working on: so bias and ReLU join a convolution, and the optimiser joins a gradient.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -19,6 +19,10 @@ CHEAP = ("sub", "greater")  # on one stored input, quicker to compute again than
 class Machine(Protocol):
     """What fusion must ask of a back end."""
 
+    @property
+    def fixed(self) -> Container[Node]:
+        """Nodes that it computes once, ahead of all others."""
+
     def kind(self, node: Node) -> Kind: ...
 
     def leads(self, node: Node) -> bool:
@@ -26,6 +30,9 @@ class Machine(Protocol):
 
     def same_loops(self, a: Node, b: Node) -> bool:
         """Whether one loop nest suits both nodes."""
+
+    def must_be_stored(self, node: Node, reader: Node) -> bool:
+        """Whether `reader` needs it in memory."""
 
 
 @dataclass(eq=False)
@@ -47,6 +54,7 @@ def fuse(graph: Graph, machine: Machine) -> list[Group]:
     groups: list[Group] = []
     made_in: dict[Node, int] = {}
     last_read_in: dict[Node, int] = {}
+    summed_in: dict[Node, int] = {}
     read_elsewhere: set[tuple[Node, int]] = set()  # by that group, away from its own position
 
     for node in graph.nodes:
@@ -54,7 +62,11 @@ def fuse(graph: Graph, machine: Machine) -> list[Group]:
             continue
         reads = list(_reads(node, inlined, machine.kind))
         assert not any(graph.updates.get(source) in made_in for source, _ in reads)
-        place = max((made_in.get(source, -1) for source, _ in reads), default=-1)
+        awaited = (source for source, _ in reads if source not in machine.fixed or node in machine.fixed)
+        place = max((made_in.get(source, -1) for source in awaited), default=-1)
+        if machine.kind(node) is Kind.REDUCTION:  # two sums over the same values share a pass
+            large = {source for source, _ in reads if source.shape == node.inputs[0].shape}
+            place = max([place, *(summed_in.get(source, -1) for source in large)])
         weight = replaced.get(node)
         joins = (
             place >= 0
@@ -75,6 +87,8 @@ def fuse(graph: Graph, machine: Machine) -> list[Group]:
                 read_elsewhere.add((source, place))
             if source not in group.members and source not in group.reads:
                 group.reads.append(source)
+            if machine.kind(node) is Kind.REDUCTION and source.shape == node.inputs[0].shape:
+                summed_in[source] = place
         group.members.append(node)
         made_in[node] = place
 
@@ -98,13 +112,14 @@ def _inlined(graph: Graph, machine: Machine) -> set[Node]:
             or kind(node) is Kind.STORED
             or machine.leads(node)
             or depth > DEEPEST_INLINING
-            or any(kind(reader) in (Kind.WINDOW, Kind.PRODUCT) for reader in readers)
+            or any(machine.must_be_stored(node, reader) for reader in readers)
         ):
             continue
         is_scalar = size_of(node.shape) == 1 and kind(node) is Kind.ELEMENTWISE
         large = [source for source in node.inputs if source.shape == node.shape]
         if (
             kind(node) in (Kind.GENERATED, Kind.VIEW)
+            or is_normalised_activation(node)
             or (is_scalar and all(s in free or kind(s) is Kind.STORED for s in node.inputs))
             or (
                 node.op in CHEAP and len(readers) > 1 and len(large) == 1 and large[0] not in depths
@@ -118,6 +133,11 @@ def _inlined(graph: Graph, machine: Machine) -> set[Node]:
         ):
             depths[node] = depth
     return set(depths)
+
+
+def is_normalised_activation(node: Node) -> bool:
+    """Training keeps BatchNorm's input anyway. Its readers make this from it, to halve the memory."""
+    return node.op == "relu" and node.inputs[0].op == "normalise"
 
 
 def _reads(

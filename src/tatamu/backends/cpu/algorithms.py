@@ -1,72 +1,152 @@
-"""Choosing how to compute each product and each long sum, from its shape alone."""
+"""Choosing how to compute each product and each long sum.
+
+Products become nodes that only this back end knows, with all that their kernels need as attributes.
+"""
 
 import math
 from dataclasses import replace
+from typing import Any
 
+from tatamu.backends.cpu import costs
+from tatamu.backends.cpu.costs import Shapes, best_tile, KNOB
+from tatamu.backends.cpu.dsl import ceil_div
+from tatamu.backends.cpu.kernels.transforms import POINTS
 from tatamu.backends.cpu.targets import Target
-from tatamu.graph import Graph, Node, Sliding, at_batch, size_of
+from tatamu.graph import Graph, Node, Shape, Sliding, at_batch, size_of
 from tatamu.ops import Kind, kind_of
-from tatamu.ops.movement import embed
+from tatamu.ops.movement import embed, extract, permute
 from tatamu.ops.reduction import reduce_sum
 from tatamu.passes.simplify import share_repeats
+from tatamu.passes.strides import space_to_depth, undo_space_to_depth, unit_stride
 
 FEW_CHANNELS = 4  # as in an image: too few to pay for looking up an address for each tap
 ONE_PIXEL = (Sliding(1, 1), Sliding(1, 1))
 
 
 def choose_algorithms(graph: Graph, target: Target, batch: int) -> Graph:
-    """Products become "tiled_" or "narrow_" nodes, which only this back end knows."""
+    chooser = Chooser(target, batch, trains=bool(graph.updates))
+    return share_repeats(graph.rewrite(chooser.rewrite))
 
-    def rule(node: Node) -> Node | None:
+
+class Chooser:
+    def __init__(self, target: Target, batch: int, trains: bool) -> None:
+        self.target, self.lanes, self.batch, self.trains = target, target.lanes, batch, trains
+
+    def rewrite(self, node: Node) -> Node | None:
         if node.op == "reduce_sum":
-            return _sum_image_by_image(node)
-        return _product(node, target, batch) if kind_of(node) is Kind.PRODUCT else None
+            return _sum_line_by_line(node)
+        if kind_of(node) is not Kind.PRODUCT:
+            return None
+        op = node.op.replace("dense", "conv")
+        windows, groups = node.attrs.get("windows", ONE_PIXEL), node.attrs.get("groups", 1)
+        filters = node.shape if op == "conv_weight_grad" else node.inputs[1].shape
+        images = at_batch(node.inputs[0].shape, self.batch)[0]
+        shapes = Shapes(images, filters[1], filters[0] // groups, windows)
 
-    return share_repeats(graph.rewrite(rule))
+        if groups > 1 and (shapes.channels if op == "conv_input_grad" else shapes.filters) % self.lanes:
+            return replace(node, op=f"narrow_{op}")
+        if node.op == "dense" and images == 1 and not self.trains and size_of(filters) > self.target.cache:
+            return replace(node, op="sparse_dense")
+        is_plain = len(filters) == 4 and groups == 1
+        along_batch = is_plain and self._fills_lanes_better(shapes)
+        if is_plain and not along_batch and (transformed := self._winograd(node, shapes)):
+            return transformed
+        return self._direct(replace(node, op=op), shapes, groups, along_batch)
+
+    def _fills_lanes_better(self, shapes: Shapes) -> bool:
+        """Whether vectors should lie along the batch. An image's own channels need no gradient."""
+
+        def filled(count: int) -> float:
+            return count / (count + -count % self.lanes)
+
+        inputs = filled(shapes.channels) if shapes.channels > FEW_CHANNELS else 1
+        is_narrow = max(shapes.channels, shapes.filters) <= 32
+        return is_narrow and min(inputs, filled(shapes.filters)) < 0.8 * filled(shapes.images)
+
+    def _direct(self, node: Node, shapes: Shapes, groups: int, along_batch: bool) -> Node:
+        (first, second), windows = node.inputs, tuple(shapes.windows)
+        is_backward = node.op == "conv_input_grad"
+        if not is_backward and first.shape[1] <= FEW_CHANNELS:
+            first, windows = _pad_ahead(first, windows)
+        images = ceil_div(shapes.images, self.lanes if along_batch else 1)
+        columns = ceil_div(shapes.channels if is_backward else shapes.filters, 1 if along_batch else self.lanes)
+        pixels = images * math.prod(window.count for window in windows)
+        tile = best_tile(self.target, pixels, columns, exact=groups > 1)
+        attrs = {"windows": windows, "groups": groups, "along_batch": along_batch, "tile": tile}
+        if node.op != "conv_weight_grad":
+            return Node(f"direct_{node.op}", (first, second), node.shape, attrs)
+
+        # The gradient is laid out in the forward pass's panels, so that the update can join it.
+        rows = shapes.channels if any(w.overhangs for w in windows) else size_of(node.shape[1:])
+        attrs |= {"panel": tile[1], "tile": best_tile(self.target, rows, columns)}
+        blocks = groups * ceil_div(size_of(node.shape[1:]), 256) * ceil_div(shapes.filters, 256)
+        slices = max(1, min(ceil_div(16, blocks), images * windows[0].count, pixels // 48))
+        return _in_slices("direct_conv_weight_grad", (first, second), node.shape, attrs, slices)
+
+    def _winograd(self, node: Node, shapes: Shapes) -> Node | None:
+        """A strided layer may first become one of stride 1, over blocks of its input."""
+        windows, (first, second) = shapes.windows, node.inputs
+        strides = math.prod(window.stride for window in windows)
+        flat = tuple(map(unit_stride, windows))
+        if (
+            any(window.dilation > 1 for window in windows)
+            or not 1 < max(window.taps for window in flat) < max(POINTS)
+            or (strides > 1 and (node.op == "conv_input_grad" or shapes.channels > 2 * FEW_CHANNELS))
+        ):
+            return None
+        direct = costs.direct_cycles(shapes, self.target)
+        if node.op == "conv_input_grad":
+            shapes = Shapes(shapes.images, shapes.filters, shapes.channels, tuple(map(_reversed, windows)))
+        else:
+            shapes = replace(shapes, channels=shapes.channels * strides, windows=flat)
+        tiling = costs.best_tiling(shapes, self.target, filter_passes=3 if self.trains else 1)
+        if tiling.cycles > 0.9 * direct:
+            return None
+
+        if node.op == "conv_input_grad":
+            return self._transformed(first, _flipped(second), node.shape, shapes, tiling)
+        x = space_to_depth(first, windows)
+        if node.op == "conv":
+            return self._transformed(x, space_to_depth(second, windows, filters=True), node.shape, shapes, tiling)
+        return undo_space_to_depth(self._transformed_gradient(x, second, shapes, tiling), windows)
+
+    def _transformed(self, x: Node, w: Node, shape: Shape, shapes: Shapes, tiling: costs.Tiling) -> Node:
+        vectors = ceil_div(shapes.filters, self.lanes)
+        tile = best_tile(self.target, tiling.count, vectors, tallest=KNOB("TALL", 14))
+        attrs = {"windows": shapes.windows, "outputs": tiling.outputs, "tile": tile}
+        sides = ceil_div(vectors, tile[1]), tiling.cells, shapes.channels, tile[1] * self.lanes
+        filters = Node("winograd_filters", (w,), sides, attrs)
+        chunk = costs.chunk_of(tiling, shapes, tile, self.target)
+        return Node("winograd_conv", (x, filters), shape, attrs | {"chunk": chunk})
+
+    def _transformed_gradient(self, x: Node, dy: Node, shapes: Shapes, tiling: costs.Tiling) -> Node:
+        vectors = [ceil_div(n, self.lanes) for n in (shapes.channels, shapes.filters)]
+        blocks = [ceil_div(n * self.lanes, KNOB("BLOCK", 128)) for n in vectors]
+        channels, filters = map(ceil_div, vectors, blocks)
+        tile = best_tile(self.target, min(shapes.channels, channels * self.lanes), filters, 14, exact=True)
+        chunk = KNOB("WCHUNK", 48)
+        attrs = {"windows": shapes.windows, "outputs": tiling.outputs, "tile": tile}
+        attrs |= {"block": (channels, filters), "chunk": chunk}
+        slices = max(1, min(ceil_div(KNOB("WITEMS", 8), math.prod(blocks)), tiling.count // chunk))
+        shape = (shapes.filters, shapes.channels, *(window.taps for window in shapes.windows))
+        return _in_slices("winograd_conv_weight_grad", (x, dy), shape, attrs, slices)
 
 
-def _sum_image_by_image(node: Node) -> Node | None:
-    """A sum over everything has few results. Summing within each image first gives threads work."""
-    (x,), axes = node.inputs, node.attrs["axes"]
-    if axes[:1] != (0,) or x.shape[0] == 1 or math.prod(x.shape[a] for a in axes[1:]) < 16:
-        return None
-    return reduce_sum(reduce_sum(x, axes=axes[1:], keepdims=True), **node.attrs)
-
-
-def _product(node: Node, target: Target, batch: int) -> Node:
-    op = node.op.replace("dense", "conv")
-    windows, groups = node.attrs.get("windows", ONE_PIXEL), node.attrs.get("groups", 1)
-    first, second = node.inputs
-    filters = node.shape if op == "conv_weight_grad" else second.shape
-    outputs, inputs = filters[0] // groups, filters[1]
-    if groups > 1 and (inputs if op == "conv_input_grad" else outputs) % target.lanes:
-        return replace(node, op=f"narrow_{op}")
-
-    images = at_batch(first.shape, batch)[0]
-    along_batch = (
-        len(filters) == 4 and groups == 1 and _fills_lanes_better(images, inputs, outputs, target)
-    )
-    if op != "conv_input_grad" and first.shape[1] <= FEW_CHANNELS:
-        first, windows = _pad_ahead(first, windows)
-    attrs = {"windows": windows, "groups": groups, "along_batch": along_batch}
-    if op != "conv_weight_grad":
-        return Node(f"tiled_{op}", (first, second), node.shape, attrs)
-
-    lines = math.ceil(images / (target.lanes if along_batch else 1)) * windows[0].count
-    slices = _slices(lines, windows[1].count, size_of(filters))
-    shape = (slices, *filters) if slices > 1 else filters
-    sums = Node(f"tiled_{op}", (first, second), shape, attrs | {"slices": slices})
+def _in_slices(op: str, inputs: tuple[Node, Node], shape: Shape, attrs: dict[str, Any], slices: int) -> Node:
+    """The number of slices follows from the shape alone, so any threads give the same bits."""
+    sums = Node(op, inputs, (slices, *shape) if slices > 1 else shape, attrs | {"slices": slices})
     return reduce_sum(sums, axes=(0,), keepdims=False) if slices > 1 else sums
 
 
-def _fills_lanes_better(images: int, inputs: int, outputs: int, target: Target) -> bool:
-    """Whether vectors should lie along the batch. An image's own channels need no gradient."""
-
-    def filled(count: int) -> float:
-        return count / (count + -count % target.lanes)
-
-    channels = min(filled(outputs), filled(inputs) if inputs > FEW_CHANNELS else 1)
-    return max(inputs, outputs) <= 32 and channels < 0.8 * filled(images)
+def _sum_line_by_line(node: Node) -> Node | None:
+    """A sum over everything has few results. Summing each line first gives threads work."""
+    (x,), axes = node.inputs, node.attrs["axes"]
+    if axes[:1] != (0,) or math.prod(x.shape[a] for a in axes[1:]) < 16:
+        return None
+    # Lines are short enough for a second sum over the same values to find them in the cache.
+    if len(axes) > 2 and x.shape[axes[-1]] >= 16:
+        x = reduce_sum(x, axes=axes[-1:], keepdims=True)
+    return reduce_sum(reduce_sum(x, axes=axes[1:], keepdims=True), **node.attrs)
 
 
 def _pad_ahead(x: Node, windows: tuple[Sliding, ...]) -> tuple[Node, tuple[Sliding, ...]]:
@@ -77,6 +157,11 @@ def _pad_ahead(x: Node, windows: tuple[Sliding, ...]) -> tuple[Node, tuple[Slidi
     return embed(x, starts=starts, steps=(1, 1, 1, 1), shape=shape, fill=0.0), padded
 
 
-def _slices(lines: int, line_length: int, weights: int) -> int:
-    """As many as leave each tile enough steps, and all of the partial sums room in the cache."""
-    return max(1, min(32, lines, lines * line_length // 48, 2**17 // weights))
+def _reversed(window: Sliding) -> Sliding:
+    """At stride 1, the input's gradient is the output's, convolved with `_flipped` filters."""
+    return Sliding(window.count, window.size, window.taps, before=window.taps - 1 - window.before)
+
+
+def _flipped(w: Node) -> Node:
+    last = (0, 0, *(taps - 1 for taps in w.shape[2:]))
+    return permute(extract(w, starts=last, steps=(1, 1, -1, -1), shape=w.shape), dims=(1, 0, 2, 3))

@@ -6,12 +6,15 @@ matter of speed.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tatamu.backends.cpu.algorithms import FEW_CHANNELS
+from tatamu.backends.cpu.dsl import ceil_div
 from tatamu.backends.cpu.layout import Layout
-from tatamu.graph import Graph, Node, size_of
+from tatamu.graph import BATCH, Graph, Node, size_of
 from tatamu.ops import Kind, kind_of
 from tatamu.ops.elementwise import copy
+from tatamu.passes.fusion import is_normalised_activation
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,16 @@ class Arrangement:
     graph: Graph
     layouts: dict[Node, Layout]
 
+    @cached_property
+    def fixed(self) -> set[Node]:
+        """The nodes that are the same in every run, as long as nobody writes a weight."""
+        changing = {*self.graph.inputs, *self.graph.outputs, *self.graph.updates, *self.graph.updates.values()}
+        for node in self.graph.nodes:
+            is_open = BATCH in node.attrs.get("shape", ())
+            if is_open or node.op == "pause" or not changing.isdisjoint(node.inputs):
+                changing.add(node)
+        return set(self.graph.nodes) - changing
+
     def kind(self, node: Node) -> Kind:
         return _kind(node)
 
@@ -28,7 +41,15 @@ class Arrangement:
         return _kind(node) is Kind.PRODUCT or node.op == "pause" or "across" in node.attrs
 
     def same_loops(self, a: Node, b: Node) -> bool:
-        return a.shape == b.shape and self.layouts[a] == self.layouts[b]
+        is_alike = a.shape == b.shape and self.layouts[a] == self.layouts[b]
+        return is_alike and (a in self.fixed) == (b in self.fixed)
+
+    def must_be_stored(self, node: Node, reader: Node) -> bool:
+        if reader.op == "winograd_filters":
+            return False
+        if reader.op.startswith("winograd") or _kind(reader) is Kind.WINDOW:
+            return not is_normalised_activation(node)
+        return _kind(reader) is Kind.PRODUCT
 
 
 def arrange(graph: Graph, lanes: int) -> Arrangement:
@@ -39,29 +60,35 @@ def arrange(graph: Graph, lanes: int) -> Arrangement:
         {weight: copy(value) for weight, value in graph.updates.items()},
     )
     graph, layouts = _follow_inputs(graph, lanes)
+    for weight, value in graph.updates.items():
+        if value in layouts:  # that of its gradient, if nothing else has asked for one
+            layouts.setdefault(weight, layouts[value])
     for node in graph.outputs:
         layouts[node] = Layout.plain(node.shape)
     for node in reversed(graph.nodes):
         layout = layouts.setdefault(node, Layout.plain(node.shape))
         for source in node.inputs:
-            if _kind(node) is not Kind.REDUCTION and _suits(layout, node, source):
+            if _kind(node) not in (Kind.REDUCTION, Kind.PRODUCT) and _suits(layout, node, source):
                 layouts.setdefault(source, layout)
     for weight, value in graph.updates.items():
         layouts[value] = layouts[weight]
     return _mark_sums_across_lanes(graph, layouts)
 
 
+FAMILIES = {"direct": Kind.PRODUCT, "winograd": Kind.PRODUCT, "sparse": Kind.PRODUCT, "narrow": Kind.WINDOW}
+SPARSE_ROW = 1024  # floats of weights that lie together: a page, which memory delivers at full speed
+
+
 def _kind(node: Node) -> Kind:
-    family = node.op.partition("_")[0]
-    return {"tiled": Kind.PRODUCT, "narrow": Kind.WINDOW}.get(family) or kind_of(node)
+    return FAMILIES.get(node.op.partition("_")[0]) or kind_of(node)
 
 
 def _follow_inputs(graph: Graph, lanes: int) -> tuple[Graph, dict[Node, Layout]]:
     layouts: dict[Node, Layout] = {}
     copies: dict[tuple[Node, Layout], Node] = {}
 
-    def laid_out(node: Node, layout: Layout) -> Node:
-        if layouts.setdefault(node, layout) == layout:
+    def laid_out(node: Node, layout: Layout | None) -> Node:
+        if layout is None or layouts.setdefault(node, layout) == layout:
             return node
         if (node, layout) not in copies:
             copies[node, layout] = copy(node)
@@ -69,7 +96,7 @@ def _follow_inputs(graph: Graph, lanes: int) -> tuple[Graph, dict[Node, Layout]]
         return copies[node, layout]
 
     def rule(node: Node) -> Node:
-        if node.op.startswith(("tiled", "narrow")):
+        if node.op.startswith(tuple(FAMILIES)):
             *needs, layout = _product_layouts(node, lanes)
             node = replace(node, inputs=tuple(map(laid_out, node.inputs, needs)))
             layouts[node] = layout
@@ -82,19 +109,28 @@ def _follow_inputs(graph: Graph, lanes: int) -> tuple[Graph, dict[Node, Layout]]
     return graph.rewrite(rule), layouts
 
 
-def _product_layouts(node: Node, lanes: int) -> tuple[Layout, Layout, Layout]:
-    """For its two inputs and its result."""
+def _product_layouts(node: Node, lanes: int) -> tuple[Layout | None, Layout | None, Layout]:
+    """For its two inputs, where it cares, and for its result."""
     first, rank = node.inputs[0], len(node.inputs[0].shape)
     along_batch, pixels = node.attrs.get("along_batch"), tuple(range(2, rank))
-    images = Layout((0, *pixels, 1), 0 if along_batch else 1, lanes)
-    # Few channels would leave vectors mostly empty, and a tile reads its rows one by one anyway.
-    is_sparse = node.op.startswith("tiled") and not along_batch and first.shape[1] <= FEW_CHANNELS
-    x = Layout.plain(first.shape) if is_sparse else images
-    filters = Layout.plain(first.shape) if along_batch else Layout((0, *pixels, 1), 0, lanes)
+    images, plain = Layout((0, *pixels, 1), 0 if along_batch else 1, lanes), Layout.plain(first.shape)
+    if node.op == "winograd_filters":
+        return None, None, plain
+    if node.op == "winograd_conv":
+        return images, None, images
+    if node.op == "sparse_dense":
+        vectors = ceil_div(node.shape[1], lanes)
+        row = ceil_div(vectors, max(2, ceil_div(vectors * lanes, SPARSE_ROW))) * lanes
+        return None, Layout((0, 1), 0, row), images
 
+    is_direct = node.op.startswith("direct")
+    width = lanes * (node.attrs.get("panel") or node.attrs["tile"][1] if is_direct else 1)
+    filters = plain if along_batch else Layout((0, *pixels, 1), 0, width)
     if node.op.endswith("_input_grad"):
-        is_transposed = node.op.startswith("tiled") and not along_batch
-        return images, Layout((1, *pixels, 0), 1, lanes) if is_transposed else filters, images
+        is_transposed = is_direct and not along_batch
+        return images, Layout((1, *pixels, 0), 1, width) if is_transposed else filters, images
+    # Few channels would leave vectors mostly empty, and a tile reads its rows one by one anyway.
+    x = plain if is_direct and not along_batch and first.shape[1] <= FEW_CHANNELS else images
     if not node.op.endswith("_weight_grad"):
         return x, filters, images
     if len(node.shape) == rank:

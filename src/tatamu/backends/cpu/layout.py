@@ -33,7 +33,8 @@ class Layout:
     """Axes in `order`, outermost first.
 
     The `blocked` axis, if any, is cut into blocks of `width`, and the place within a block goes
-    innermost of all. The last block is filled up with zeros, which every kernel keeps zero.
+    innermost of all. A block is one vector or, for filters, a panel of several. The last vector
+    is filled up with zeros, which every kernel keeps zero.
     """
 
     order: tuple[int, ...]
@@ -151,7 +152,8 @@ class View:
             elif self._is_contiguous(axis):
                 offset += index
             elif block is not None:
-                offset += block * stride
+                vectors = self.layout.width // self.start.k.lanes
+                offset += block // vectors * stride + block % vectors * self.start.k.lanes
             else:
                 offset += index // self.layout.width * stride + index % self.layout.width
         return offset

@@ -23,3 +23,9 @@ def allocate(floats: int) -> Array:
 
 def address_of(array: Array) -> int:
     return array.ctypes.data
+
+
+def share(array: Array) -> Array:
+    """The array itself if kernels can read it as it is, and otherwise a copy."""
+    array = np.asarray(array, np.float32, order="C")
+    return array if array.flags.aligned else array.copy()

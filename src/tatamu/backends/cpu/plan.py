@@ -1,4 +1,4 @@
-"""A program's kernels at one batch size: tables for the scheduler, and places in the arena."""
+"""Kernels at one batch size, as tables for the scheduler."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,10 +8,13 @@ import numpy as np
 from tatamu.backends.cpu.kernels.kernel import Kernel
 from tatamu.backends.cpu.memory import address_of
 from tatamu.backends.cpu.scheduler import Task
+from tatamu.backends.cpu.threads import Team
+from tatamu.backends.program import OnPause
 from tatamu.graph import Array, Node
 
 PART_CYCLES = 3000  # handing over a part costs a few hundred
 PARTS_PER_THREAD = 8  # enough to even out threads of unequal speed
+SMALLEST_JOB = 40  # in parts: less is done before another core has fetched its data
 
 
 @dataclass(frozen=True)
@@ -27,34 +30,45 @@ class Segment:
 class Plan:
     def __init__(
         self,
-        kernels: Sequence[Kernel],
-        code: Sequence[int],
+        code: Mapping[Kernel, int],
         buffers: Mapping[Node, Array],
         passed: Sequence[Node],
+        workspaces: Sequence[Array],
         batch: int,
-        threads: int,
     ) -> None:
-        """`passed` are the nodes whose arrays change from run to run."""
-        self.buffers = buffers
+        """`passed` are the nodes whose arrays change from run to run. Each thread has a workspace."""
+        self.buffers = dict(buffers)
         slots = {node: slot for slot, node in enumerate([*passed, *buffers])}
-        self.addresses = np.array(
-            [0] * len(passed) + [*map(address_of, buffers.values())], np.int64
-        )
-        self._slots = [np.array([slots[n] for n in each.buffers], np.int64) for each in kernels]
+        known = map(address_of, [*buffers.values(), *workspaces])
+        self.addresses = np.array([0] * len(passed) + [*known], np.int64)
+        self._slots = [np.array([*map(slots.get, k.buffers), len(slots)], np.int64) for k in code]
 
+        is_small = sum(kernel.cycles(batch) for kernel in code) < PART_CYCLES * SMALLEST_JOB
+        threads = 1 if is_small else len(workspaces)
         self.segments: list[Segment] = []
         rows: list[list[int]] = []
-        for kernel, entry, own_slots in zip(kernels, code, self._slots, strict=True):
+        for (kernel, entry), own_slots in zip(code.items(), self._slots, strict=True):
             if items := kernel.items(batch):
-                most = min(items, 1 if threads == 1 else threads * PARTS_PER_THREAD)
-                parts = max(1, min(most, int(kernel.cycles(batch) / PART_CYCLES)))
-                parts -= parts % threads * (parts > threads)  # the same number for each thread
                 tables = address_of(self.addresses), address_of(own_slots)
-                rows.append([entry, *tables, batch, items, parts])
+                rows.append([entry, *tables, batch, items, _parts(kernel, batch, threads)])
             if kernel.first.op == "pause":
                 self.segments.append(_segment(rows, kernel.first))
                 rows = []
         self.segments.append(_segment(rows, None))
+
+    def run(self, team: Team, on_pause: OnPause | None) -> None:
+        for segment in self.segments:
+            team.run(segment.address, segment.wants_help)
+            if on_pause and (node := segment.pause):
+                on_pause(node.attrs["name"], self.buffers[node].reshape(node.shape))
+
+
+def _parts(kernel: Kernel, batch: int, threads: int) -> int:
+    if threads == 1:
+        return 1
+    most = min(kernel.items(batch), kernel.most_parts(batch, threads), threads * PARTS_PER_THREAD)
+    parts = max(1, min(most, int(kernel.cycles(batch) / PART_CYCLES)))
+    return parts - parts % threads if parts > threads else parts
 
 
 def _segment(rows: list[list[int]], pause: Node | None) -> Segment:

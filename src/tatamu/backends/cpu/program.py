@@ -5,80 +5,81 @@ from collections.abc import Sequence
 import numpy as np
 
 from tatamu.backends.cpu import memory
-from tatamu.backends.cpu.algorithms import choose_algorithms
-from tatamu.backends.cpu.arrange import arrange
-from tatamu.backends.cpu.jit import Function, Library
-from tatamu.backends.cpu.kernels.convolution import Convolution, InputGradient, WeightGradient
-from tatamu.backends.cpu.kernels.kernel import Kernel, Setting
-from tatamu.backends.cpu.kernels.sweep import Sweep
+from tatamu.backends.cpu.jit import Library
+from tatamu.backends.cpu.kernels.kernel import Kernel
+from tatamu.backends.cpu.layout import Layout
 from tatamu.backends.cpu.plan import Plan
+from tatamu.backends.cpu.selection import function_of, select_kernels
 from tatamu.backends.cpu.targets import Target
 from tatamu.backends.cpu.threads import default_threads, team
 from tatamu.backends.program import OnPause, batch_size
+from tatamu.errors import ShapeError
 from tatamu.graph import BATCH, Array, Graph, Node, at_batch
 from tatamu.ops.record import check_size
 from tatamu.passes.batching import images_are_independent
-from tatamu.passes.fusion import fuse
 from tatamu.passes.lifetimes import place_in_arena
 
-KERNELS: dict[str, type[Kernel]] = {
-    "tiled_conv": Convolution,
-    "tiled_conv_input_grad": InputGradient,
-    "tiled_conv_weight_grad": WeightGradient,
-}
 KEPT_PLANS = 8
 PIECE_FLOATS = 2**20  # an arena of this size stays in the last cache
 
 
-def select_kernels(graph: Graph, target: Target, batch: int) -> tuple[Graph, Setting, list[Kernel]]:
-    arranged = arrange(choose_algorithms(graph, target, batch), target.lanes)
-    homes = {value: weight for weight, value in arranged.graph.updates.items()}
-    setting = Setting(target, batch, arranged.layouts, homes)
-    groups = fuse(arranged.graph, arranged)
-    return (
-        arranged.graph,
-        setting,
-        [KERNELS.get(g.members[0].op, Sweep)(g, setting) for g in groups],
-    )
-
-
-def function_of(kernel: Kernel) -> Function:
-    return Function(kernel.description(), kernel.PARAMETERS, kernel.write)
-
-
 class CpuProgram:
+    """What follows from fixed weights alone, such as transformed filters, is computed only when
+    they have changed."""
+
     def __init__(self, graph: Graph, target: Target, batch: int, threads: int | None) -> None:
-        self.graph, setting, self.kernels = select_kernels(graph, target, batch)
+        arranged, kernels = select_kernels(graph, target, batch)
+        self.graph, self._layouts, self.target = arranged.graph, arranged.layouts, target
         self.threads = threads or default_threads()
-        self._layouts = setting.layouts
-        self._library = Library([function_of(kernel) for kernel in self.kernels], target)
+        self._library = Library([function_of(kernel) for kernel in kernels], target)
+        self._code = dict(zip(kernels, self._library.addresses, strict=True))
+        self._setup = [kernel for kernel in kernels if kernel.first in arranged.fixed]
+        self.kernels = [kernel for kernel in kernels if kernel.first not in arranged.fixed]
+        workspace = max((kernel.workspace for kernel in kernels), default=0)
+        self._workspaces = [memory.allocate(workspace) for _ in range(self.threads)]
 
         self._passed = [*self.graph.inputs, *self.graph.outputs]
         self._kept: dict[Node, Array] = {}  # from run to run
+        self._is_set_up = False
         for node in self.graph.nodes:
-            if node.op in ("parameter", "buffer") or (node.op == "constant" and node.shape):
-                self._kept[node] = memory.allocate(self._layouts[node].size(node.shape))
-                if node.op == "constant":
-                    self._layouts[node].pack(node.attrs["value"], self._kept[node])
-        used = dict.fromkeys(node for kernel in self.kernels for node in kernel.buffers)
-        self._temporary = [n for n in used if n not in self._kept and n not in self._passed]
+            if node.op == "constant" and node.shape:
+                self._keep(node, node.attrs["value"])
+        for node in (node for kernel in self._setup for node in kernel.buffers if node.inputs):
+            self._kept[node] = memory.allocate(self._layouts[node].size(node.shape))
+        used = dict.fromkeys(node for kernel in self.kernels for node in kernel.group.writes)
+        known = {*self._passed, *self.graph.updates.values()}
+        self._temporary = [node for node in used if node not in known]
         self._arena = memory.allocate(0)
         self._plans: dict[int, Plan] = {}
         self._piece = self._piece_size() if images_are_independent(graph) else None
 
     def write(self, name: str, value: Array) -> None:
-        node = self.graph.weights[name]
-        self._layouts[node].pack(value.reshape(node.shape), self._kept[node])
+        self._keep(self.graph.weights[name], value)
+
+    def _keep(self, node: Node, value: Array) -> None:
+        layout = self._layouts[node]
+        if layout == Layout.plain(node.shape) and node not in self.graph.updates:
+            self._kept[node] = memory.share(value)
+            self._plans = {}
+        else:
+            if node not in self._kept:
+                self._kept[node] = memory.allocate(layout.size(node.shape))
+            layout.pack(value, self._kept[node])
+        self._is_set_up = False
 
     def read(self, name: str) -> Array:
         node = self.graph.weights[name]
         return self._layouts[node].unpack(self._kept[node], node.shape)
 
     def run(self, inputs: Sequence[Array], on_pause: OnPause | None = None) -> list[Array]:
+        if not self._is_set_up:
+            self._make_plan(self._setup, self._kept, 1).run(team(self.threads), None)
+            self._is_set_up = True
         batch = batch_size(self.graph, inputs)
-        inputs = [np.require(array, np.float32, ("C", "A")) for array in inputs]
+        if not batch and self._piece is None:
+            raise ShapeError("This combines the images of a batch, so it needs at least one.")
         outputs = [np.empty(at_batch(node.shape, batch), np.float32) for node in self.graph.outputs]
-        arrays = [*inputs, *outputs]
+        arrays = [*map(memory.share, inputs), *outputs]
         if self._piece is None or batch <= self._piece:
             self._run(arrays, batch, on_pause)
             return outputs
@@ -93,10 +94,7 @@ class CpuProgram:
         plan = self._plans.get(batch) or self._plan(batch)
         for slot, array in enumerate(arrays):
             plan.addresses[slot] = memory.address_of(array)
-        for segment in plan.segments:
-            team(self.threads).run(segment.address, segment.wants_help)
-            if on_pause and (node := segment.pause):
-                on_pause(node.attrs["name"], plan.buffers[node].reshape(node.shape))
+        plan.run(team(self.threads), on_pause)
 
     def _plan(self, batch: int) -> Plan:
         for node in self.graph.nodes:
@@ -104,12 +102,13 @@ class CpuProgram:
                 check_size(at_batch(node.shape, batch))
         if len(self._plans) >= KEPT_PLANS:
             del self._plans[next(iter(self._plans))]
-        buffers = self._kept | self._temporary_buffers(batch)
-        plan = Plan(
-            self.kernels, self._library.addresses, buffers, self._passed, batch, self.threads
-        )
+        plan = self._make_plan(self.kernels, self._kept | self._temporary_buffers(batch), batch)
         self._plans[batch] = plan
         return plan
+
+    def _make_plan(self, kernels: Sequence[Kernel], buffers: dict[Node, Array], batch: int) -> Plan:
+        code = {kernel: self._code[kernel] for kernel in kernels}
+        return Plan(code, buffers, self._passed, self._workspaces, batch)
 
     def _temporary_buffers(self, batch: int) -> dict[Node, Array]:
         sizes = self._sizes(batch)

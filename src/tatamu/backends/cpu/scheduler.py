@@ -49,7 +49,7 @@ class Worker:
         items, parts = (task + Task.ITEMS).read(), (task + Task.PARTS).read()
         start, stop = (self.k.integer(items * (part + i)) // parts for i in (0, 1))
         tables = (task + Task.ADDRESSES).follow(), (task + Task.SLOTS).follow()
-        (task + Task.CODE).call(*tables, (task + Task.BATCH).read(), start, stop)
+        (task + Task.CODE).call(*tables, (task + Task.BATCH).read(), self.number, start, stop)
 
     def open(self, address: Int) -> None:
         """Does the tasks of one part itself, and shares out the next larger one."""

@@ -96,6 +96,15 @@ class Builder(Emitter):
             yield index
             counter.value = index + step
 
+    def product(self, *counts: Index) -> Iterator[tuple[Index, ...]]:
+        """Loops within loops, the last innermost."""
+        if not counts:
+            yield ()
+            return
+        for index in self.range(counts[0]):
+            for rest in self.product(*counts[1:]):
+                yield (index, *rest)
+
     @contextmanager
     def repeat_while(self, condition: Callable[[], Condition]) -> Iterator[None]:
         test = self.function.append_basic_block()

@@ -41,6 +41,10 @@ class Pointer(Value):
         name = f"masked.{how}.v{k.lanes}f32.{suffix}"
         return Float(k, k.intrinsic(name, vector, address, lane_mask(k, mask), vector(None)))
 
+    def prefetch(self) -> None:
+        """Asks for this line to be brought to the second cache. Any address is harmless."""
+        self.k.intrinsic("prefetch.p0", VOID, self.ir, I32(0), I32(2), I32(1))
+
     def store(self, value: Float, mask: Condition = True) -> None:
         k = self.k
         if mask is True:

@@ -9,9 +9,6 @@ import numpy as np
 
 from tatamu.backends.cpu.dsl.emitter import BIT, F32, I32, I64, IR, Emitter, is_vector
 
-Index: TypeAlias = "int | Int"
-Condition: TypeAlias = "bool | Bool"
-
 
 class Value:
     def __init__(self, k: Emitter, ir: IR) -> None:
@@ -42,6 +39,9 @@ class Bool(Value):
 
     def __invert__(self) -> Bool:
         return Bool(self.k, self.k.emit.not_(self.ir))
+
+    def first_lane(self) -> Bool:
+        return Bool(self.k, self.k.emit.extract_element(self.ir, I32(0)))
 
     __rand__, __ror__ = __and__, __or__
 
@@ -151,7 +151,8 @@ class Float(Value):
             return cls(k, k.splat(F32(float(np.float32(value)))))
 
     def _arithmetic(self, instruction: str, other: Float | float) -> Self:
-        result = getattr(self.k.emit, instruction)(self.ir, Float.of(self.k, other).ir)
+        operand, may_fuse = Float.of(self.k, other).ir, ["contract"]  # a * b + c rounds once
+        result = getattr(self.k.emit, instruction)(self.ir, operand, flags=may_fuse)
         return type(self)(self.k, result)
 
     def _compare(self, relation: str, other: Float | float) -> Bool:
@@ -219,6 +220,10 @@ class Float(Value):
 
     def reinterpret(self) -> Int:
         return Int(self.k, self.k.emit.bitcast(self.ir, self.k.vector(I32)))
+
+
+Index: TypeAlias = int | Int
+Condition: TypeAlias = bool | Bool
 
 
 @overload

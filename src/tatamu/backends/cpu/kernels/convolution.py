@@ -8,8 +8,8 @@ a column is one channel and a row is a vector of images.
 import functools
 import math
 import operator
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 from tatamu.backends.cpu.dsl import (
     Condition,
@@ -24,28 +24,30 @@ from tatamu.backends.cpu.dsl import (
 from tatamu.backends.cpu.kernels.kernel import Kernel, Setting
 from tatamu.backends.cpu.kernels.point import Scope
 from tatamu.backends.cpu.kernels.rules import across_lanes
-from tatamu.backends.cpu.kernels.tile import Tile, best_tile
-from tatamu.graph import Sliding, at_batch
+from tatamu.backends.cpu.kernels.tile import Lookahead, Tile, panels
+from tatamu.graph import Sliding, at_batch, size_of
 from tatamu.passes.fusion import Group
 
-TILES_PER_ITEM = 8  # they use the same weights, which are then in the cache
+Pixel: TypeAlias = tuple[Index, Index, Index]  # image, row, column
+
+BLOCK_SIDE = 256  # of an item of the weight gradient: its sums fill a quarter of a megabyte
 
 
-class Tiled(Kernel):
-    """The part that the three share: what lies along the lanes, and cutting channels into tiles."""
+class Direct(Kernel):
+    """What the three share: what lies along the lanes, and cutting channels into panels."""
 
-    def __init__(self, group: Group, setting: Setting) -> None:
+    def __init__(self, group: Group, setting: Setting, channels: int) -> None:
         super().__init__(group, setting)
         self.windows: tuple[Sliding, Sliding] = self.first.attrs["windows"]
         self.groups: int = self.first.attrs["groups"]
         self.along_batch: bool = self.first.attrs["along_batch"]
+        self.rows, self.columns = self.first.attrs["tile"]
+        self.group_columns = ceil_div(channels // self.groups, 1 if self.along_batch else self.lanes)
+        self.panels = ceil_div(self.group_columns, self.columns)
 
-    def choose_tile(self, rows: int, channels: int) -> None:
-        self.group_columns = ceil_div(
-            channels // self.groups, 1 if self.along_batch else self.lanes
-        )
-        self.rows, self.columns = best_tile(self.setting.target, rows, self.group_columns)
-        self.column_tiles = ceil_div(self.group_columns, self.columns)
+    @property
+    def algorithm(self) -> str:
+        return "direct, across the batch" if self.along_batch else "direct"
 
     def images(self, batch: Index) -> Index:
         count = at_batch(self.first.inputs[0].shape, batch)[0]
@@ -57,41 +59,43 @@ class Tiled(Kernel):
     def read_images(self, address: Pointer) -> Float:
         return address.load() if self.along_batch else address.broadcast()
 
-    def channels(self, scope: Scope, group: Index, tile: Index) -> list[Index]:
-        """Those of a tile's columns. The last tile moves back to stay within its group."""
-        start = minimum(tile * self.columns, self.group_columns - self.columns)
-        columns = [group * self.group_columns + start + j for j in range(self.columns)]
+    def channels(self, scope: Scope, group: Index, panel: Index, width: int) -> list[Index]:
+        columns = [group * self.group_columns + panel * self.columns + j for j in range(width)]
         return columns if self.along_batch else [scope.k.block(column) for column in columns]
 
-    def new_columns(self, scope: Scope, tile: Index) -> Iterator[int]:
-        """Leaves out, at run time, those that the last tile shares with the one before it."""
-        for j in range(self.columns):
-            is_shared = j < -self.group_columns % self.columns
-            with scope.k.when(tile < self.column_tiles - 1 if is_shared else True):
-                yield j
 
-    def finish(self, scope: Scope, place: Sequence[Index], value: Float) -> None:
-        """Whatever was fused after the product runs here, while its value is still at hand."""
-        point = scope.point(self.first.shape, place)
-        point.known[self.first] = value
-        scope.store(point)
-
-
-class Convolution(Tiled):
+class Convolution(Direct):
     """A tile's rows are pixels of the result, each with its own address to read from.
 
     Where a tap falls in the padding, that address points at zeros. So one tile serves edges and
     middle alike, and may run on from one row or image into the next.
+
+    An item is a chunk of pixels and a panel of filters. A long panel is taken in stages, each of
+    which stays in the cache while all of the chunk's tiles use it.
     """
 
+    depth_axis = 1  # of the weights
+
     def __init__(self, group: Group, setting: Setting) -> None:
-        super().__init__(group, setting)
+        super().__init__(group, setting, group.members[0].shape[1])
         self.source, self.weights = self.first.inputs
         self.depth = self.source.shape[1] // self.groups
         self.sides = (*self.first.shape[2:], 1, 1)[:2]
         self.lattice = [ceil_div(*pair) for pair in zip(self.sides, self.phases, strict=True)]
-        pixels: Any = self.pixels(setting.typical_batch)
-        self.choose_tile(pixels, self.first.shape[1])
+
+        cache, self.width = setting.target.cache, self.columns * self.lanes
+        blocks = ceil_div(self.depth * self.width, cache // 8)
+        self.block = ceil_div(self.depth, blocks)
+        loops = [*map(self.steps, self.windows), blocks]
+        fits = (n for n in range(4) if math.prod(loops[n:]) * self.block * self.width <= cache // 8)
+        outer = 0 if self.along_batch else next(fits, 3)
+        self.stages, self.loops = loops[:outer], loops[outer:]
+
+        weights_stay = size_of(self.weights.shape) <= cache // 4
+        most = 8 if weights_stay else max(8, min(40, cache // 3 // (self.depth * self.rows)))
+        tiles: Any = ceil_div(self.pixels(setting.typical_batch), self.rows)
+        self.tiles = ceil_div(tiles, ceil_div(tiles, most))  # in a chunk
+        self.workspace = self.tiles * self.rows * self.width if self.stages else 0
 
     @property
     def phases(self) -> Sequence[int]:
@@ -105,76 +109,99 @@ class Convolution(Tiled):
         """Along one axis: where to read, with which tap, and whether there is anything there."""
         return window.position(index, step), step, window.is_inside(index, step)
 
-    def weight_places(self, scope: Scope, group: Index, tile: Index) -> list[tuple[Index, Index]]:
+    def first_weights(self, scope: Scope, group: Index, panel: Index, width: int) -> list[Sequence[Index]]:
         """For each column, the filter and channel of its first weight."""
-        return [(channel, 0) for channel in self.channels(scope, group, tile)]
-
-    depth_axis = 1  # of the weights
+        return [(channel, 0) for channel in self.channels(scope, group, panel, width)]
 
     def pixels(self, batch: Index) -> Index:
         return self.images(batch) * math.prod(self.lattice)
 
     def grid(self, batch: Index) -> Sequence[Index]:
-        chunks = ceil_div(self.pixels(batch), self.rows * TILES_PER_ITEM)
-        return [chunks, *self.phases, self.groups, self.column_tiles]
+        chunks = ceil_div(self.pixels(batch), self.rows * self.tiles)
+        return [chunks, *self.phases, self.groups, self.panels]
 
     def cycles(self, batch: int) -> float:
         steps = self.depth * math.prod(map(self.steps, self.windows))
-        tiles: Any = ceil_div(self.pixels(batch), self.rows) * math.prod(self.grid(batch)[1:])
-        return tiles * (steps + 8) * self.rows * self.columns / 2
+        pixels: Any = self.pixels(batch) * math.prod(self.phases)
+        return max(pixels, 8) * self.groups * self.group_columns * (steps + 8) / 2
 
     def write_item(self, scope: Scope, *item: Index) -> None:
-        chunk, row_phase, column_phase, group, column_tile = item
-        k, count = scope.k, self.pixels(scope.batch)
-        channels = self.channels(scope, group, column_tile)
+        chunk, row_phase, column_phase, group, panel = item
+        k, start = scope.k, chunk * (self.rows * self.tiles)
+        count = minimum(self.pixels(scope.batch) - start, self.rows * self.tiles)
+        stages = math.prod(self.stages)
+        overshoots = math.prod(self.lattice) * math.prod(self.phases) > math.prod(self.sides)
 
-        def locate(pixel: Index) -> tuple[Index, Index, Index]:
-            n, row, column = unravel(pixel, [0, *self.lattice])
+        def locate(number: Index) -> Pixel:
+            n, row, column = unravel(start + number, [0, *self.lattice])
             row, column = row * self.phases[0] + row_phase, column * self.phases[1] + column_phase
             return self.image(scope, n), row, column
 
-        start = chunk * (self.rows * TILES_PER_ITEM)
-        for first in k.range(start, minimum(start + self.rows * TILES_PER_ITEM, count), self.rows):
-            pixels = [locate(minimum(first + i, count - 1)) for i in range(self.rows)]
-            tile = self._multiply(scope, pixels, group, column_tile)
-            for i, sums in tile.finished_rows(minimum(count - first, self.rows)):
-                n, row, column = locate(first + i)
-                exact = math.prod(self.lattice) * math.prod(self.phases) == math.prod(self.sides)
-                with k.when(exact or (row < self.sides[0]) & (column < self.sides[1])):
-                    for j in self.new_columns(scope, column_tile):
-                        self.finish(scope, (n, channels[j], row, column), sums[j])
+        for width in panels(k, panel, self.group_columns, self.columns):
+            channels = self.channels(scope, group, panel, width)
+            filters = self.first_weights(scope, group, panel, width)
+            for stage, number in k.product(stages, ceil_div(count, self.rows)):
+                first, tile = number * self.rows, Tile(k, self.rows, width)
+                if stages > 1:
+                    with k.when(stage > 0):
+                        tile.load(scope.workspace + first * self.width, self.width)
+                pixels = [locate(minimum(first + i, count - 1)) for i in range(self.rows)]
+                self._multiply(scope, tile, pixels, filters, group, stage, number)
+                if stages > 1:
+                    with k.when(stage < stages - 1):
+                        tile.store(scope.workspace + first * self.width, self.width)
+                with k.when(stage == stages - 1):
+                    for i, sums in tile.finished_rows(minimum(count - first, self.rows)):
+                        n, row, column = locate(first + i)
+                        with k.when(not overshoots or (row < self.sides[0]) & (column < self.sides[1])):
+                            for channel, total in zip(channels, sums, strict=True):
+                                self.finish(scope, (n, channel, row, column), total)
 
     def _multiply(
-        self, scope: Scope, pixels: Sequence[tuple[Index, Index, Index]], group: Index, tile: Index
-    ) -> Tile:
+        self,
+        scope: Scope,
+        tile: Tile,
+        pixels: Sequence[Pixel],
+        filters: Sequence[Sequence[Index]],
+        group: Index,
+        stage: Index,
+        number: Index,
+    ) -> None:
         k, source, weights = scope.k, scope.reads[self.source], scope.reads[self.weights]
         read_weight = Pointer.broadcast if self.along_batch else Pointer.load
-        down, along = self.windows
-        sums = Tile(k, self.rows, self.columns)
-        for row_step in k.range(self.steps(down)):
-            for column_step in k.range(self.steps(along)):
-                cells, present = [], []
-                for n, row, column in pixels:
-                    y, row_tap, has_row = self.step(down, row, row_step)
-                    x, column_tap, has_column = self.step(along, column, column_step)
-                    present.append(has_row & has_column)
-                    cells.append(source.at(n, group * self.depth, y, x))
-                if present[0] is not True:
-                    zeros = k.zeros(self.depth * source.step(1))
-                    cells = [cell.only_if(p, zeros) for cell, p in zip(cells, present, strict=True)]
-                filters = [
-                    weights.at(*place, row_tap, column_tap)
-                    for place in self.weight_places(scope, group, tile)
-                ]
-                with k.when(functools.reduce(operator.or_, present)):
-                    for c in k.range(self.depth):
-                        sums.add_product(
-                            [cell + c * source.step(1) for cell in cells],
-                            self.read_images,
-                            [first + c * weights.step(self.depth_axis) for first in filters],
-                            read_weight,
-                        )
-        return sums
+        (down, along), outer = self.windows, unravel(stage, self.stages)
+
+        lookahead = None
+        if not self.along_batch and math.prod(self.phases) == 1 and self.tiles > 1:
+            row_tap, column_tap, block = (*outer, 0, 0, 0)[:3]
+            here = weights.at(*filters[0], row_tap, column_tap) + block * (self.block * self.width)
+            steps = math.prod(self.loops) * self.block
+            lookahead = Lookahead(k, here + steps * self.width, steps, self.width, number, self.tiles)
+
+        for inner in k.product(*self.loops):
+            row_step, column_step, block = (*outer, *inner)
+            cells, present = [], []
+            for n, row, column in pixels:
+                y, row_tap, has_row = self.step(down, row, row_step)
+                x, column_tap, has_column = self.step(along, column, column_step)
+                present.append(has_row & has_column)
+                cells.append(source.at(n, group * self.depth, y, x))
+            if present[0] is not True:
+                zeros = k.zeros(self.depth * source.step(1))
+                cells = [cell.only_if(p, zeros) for cell, p in zip(cells, present, strict=True)]
+            firsts = [weights.at(*place, row_tap, column_tap) for place in filters]
+            if not self.along_batch:
+                firsts = [firsts[0] + j * self.lanes for j in range(tile.columns)]
+            with k.when(functools.reduce(operator.or_, present)):
+                for c in k.range(block * self.block, minimum((block + 1) * self.block, self.depth)):
+                    tile.add_product(
+                        [cell + c * source.step(1) for cell in cells],
+                        self.read_images,
+                        [first + c * weights.step(self.depth_axis) for first in firsts],
+                        read_weight,
+                    )
+                    if lookahead:
+                        lookahead.step()
 
 
 class InputGradient(Convolution):
@@ -195,70 +222,105 @@ class InputGradient(Convolution):
     def step(self, window: Sliding, index: Index, step: Index) -> tuple[Index, Index, Condition]:
         return window.covering(index, step)
 
-    def weight_places(self, scope: Scope, group: Index, tile: Index) -> list[tuple[Index, Index]]:
-        return [(group * self.depth, channel) for channel in self.channels(scope, 0, tile)]
+    def first_weights(self, scope: Scope, group: Index, panel: Index, width: int) -> list[Sequence[Index]]:
+        return [(group * self.depth, channel) for channel in self.channels(scope, 0, panel, width)]
 
 
-class WeightGradient(Tiled):
+class WeightGradient(Direct):
     """A tile's rows are weights of one filter, and its steps run over pixels and images.
 
-    Small filters have too few tiles to share out, so their images' rows are cut into `slices`,
-    whose sums lie along a leading axis and are added later.
+    An item is a block of rows for a few panels. It takes the pixels in stages, each of which stays
+    in the cache while all of the item's tiles use it. Small filters make too few items to share
+    out, so their pixels are cut into `slices`, whose sums lie along a leading axis.
     """
 
     def __init__(self, group: Group, setting: Setting) -> None:
-        super().__init__(group, setting)
-        self.x, self.dy = self.first.inputs
+        self.x, self.dy = group.members[0].inputs
+        super().__init__(group, setting, self.dy.shape[1])
         self.slices: int = self.first.attrs["slices"]
         self.filter = [*(window.taps for window in self.windows), self.x.shape[1] // self.groups]
         # A tile skips the padding, so then all of its rows must belong to one tap.
         overhangs = any(window.overhangs for window in self.windows)
         self.run = self.filter[-1] if overhangs else math.prod(self.filter)
-        self.choose_tile(self.run, self.dy.shape[1])
+        self.run_tiles = ceil_div(self.run, self.rows)
+
+        cache, self.width = setting.target.cache, self.columns * self.lanes
+        self.row_tiles = math.prod(self.filter) // self.run * self.run_tiles
+        self.item_tiles = _even_share(self.row_tiles, BLOCK_SIDE // self.rows)
+        self.item_panels = _even_share(self.panels, BLOCK_SIDE // self.width)
+        self.workspace = self.item_tiles * self.rows * self.item_panels * self.width
+        rows = min(self.item_tiles * self.rows, self.filter[-1]) * (self.lanes if self.along_batch else 1)
+        line = self.windows[1].count * (rows + self.item_panels * self.width)
+        self.stage_lines = max(1, cache // 4 // line)
 
     def grid(self, batch: Index) -> Sequence[Index]:
-        runs = math.prod(self.filter) // self.run
-        return [self.slices, self.groups, self.column_tiles, runs, ceil_div(self.run, self.rows)]
+        blocks = ceil_div(self.panels, self.item_panels), ceil_div(self.row_tiles, self.item_tiles)
+        return [self.slices, self.groups, *blocks]
 
     def cycles(self, batch: int) -> float:
         steps: Any = self.images(batch) * math.prod(window.count for window in self.windows)
-        return self.items(batch) * (steps / self.slices + 8) * self.rows * self.columns / 2
+        return (steps + 16 * self.slices) * math.prod(self.filter) * self.groups * self.group_columns / 2
 
     def write_item(self, scope: Scope, *item: Index) -> None:
-        slice_, group, column_tile, run, row_tile = item
+        slice_, group, panel_block, tile_block = item
+        k, lines = scope.k, self.images(scope.batch) * self.windows[0].count
+        start, stop = (lines * (slice_ + i) // self.slices for i in (0, 1))
+        first_panel, first_tile = panel_block * self.item_panels, tile_block * self.item_tiles
+        stages = maximum(ceil_div(stop - start, self.stage_lines), 1)  # an empty slice gives zeros
+
+        for stage, p in k.product(stages, minimum(self.panels - first_panel, self.item_panels)):
+            first_line = start + stage * self.stage_lines
+            some_lines = first_line, minimum(first_line + self.stage_lines, stop)
+            for width in panels(k, first_panel + p, self.group_columns, self.columns):
+                channels = self.channels(scope, group, first_panel + p, width)
+                for t in k.range(minimum(self.row_tiles - first_tile, self.item_tiles)):
+                    run, number = unravel(first_tile + t, [0, self.run_tiles])
+                    first, tile = number * self.rows, Tile(k, self.rows, width)
+                    parked = scope.workspace + (p * self.item_tiles + t) * (self.rows * self.width)
+                    with k.when(stage > 0):
+                        tile.load(parked, self.width)
+                    weights = [self._weight(run, first + i) for i in range(self.rows)]
+                    self._multiply(scope, tile, weights, channels, group, some_lines)
+                    with k.when(stage < stages - 1):
+                        tile.store(parked, self.width)
+                    with k.when(stage == stages - 1):
+                        for row, sums in tile.finished_rows(minimum(self.run - first, self.rows)):
+                            i, j, c = self._weight(run, first + row)
+                            for channel, total in zip(channels, sums, strict=True):
+                                place = (slice_,) * (self.slices > 1) + (channel, c, i, j)
+                                self.finish(scope, place, across_lanes(total) if self.along_batch else total)
+
+    def _weight(self, run: Index, number: Index) -> Sequence[Index]:
+        """Its tap and channel."""
+        return unravel(run * self.run + minimum(number, self.run - 1), self.filter)
+
+    def _multiply(
+        self,
+        scope: Scope,
+        tile: Tile,
+        weights: Sequence[Sequence[Index]],
+        channels: Sequence[Index],
+        group: Index,
+        lines: tuple[Index, Index],
+    ) -> None:
         k, x, dy = scope.k, scope.reads[self.x], scope.reads[self.dy]
-        down, along = self.windows
-        channels, first = self.channels(scope, group, column_tile), row_tile * self.rows
-
-        def locate(row: Index) -> Sequence[Index]:
-            return unravel(run * self.run + minimum(first + row, self.run - 1), self.filter)
-
-        weights = [locate(i) for i in range(self.rows)]
-        row_tap, column_tap, _ = weights[0]
-        tile, lines = Tile(k, self.rows, self.columns), self.images(scope.batch) * down.count
-        for line in k.range(lines * slice_ // self.slices, lines * (slice_ + 1) // self.slices):
+        (down, along), (row_tap, column_tap, _) = self.windows, weights[0]
+        first_channel = group * self.filter[-1]
+        for line in k.range(*lines):
             number, row = unravel(line, [0, down.count])
             n = self.image(scope, number)
             with k.when(down.is_inside(row, row_tap)):
                 for column in k.range(*_windows_inside(along, column_tap)):
                     cells = [
-                        x.at(
-                            n,
-                            group * self.filter[-1] + c,
-                            down.position(row, i),
-                            along.position(column, j),
-                        )
+                        x.at(n, first_channel + c, down.position(row, i), along.position(column, j))
                         for i, j, c in weights
                     ]
                     gradients = [dy.at(n, channel, row, column) for channel in channels]
                     tile.add_product(cells, self.read_images, gradients, Pointer.load)
 
-        for row, sums in tile.finished_rows(minimum(self.run - first, self.rows)):
-            i, j, c = locate(row)
-            for column in self.new_columns(scope, column_tile):
-                place = (slice_,) * (self.slices > 1) + (channels[column], c, i, j)
-                total = across_lanes(sums[column]) if self.along_batch else sums[column]
-                self.finish(scope, place, total)
+
+def _even_share(count: int, most: int) -> int:
+    return ceil_div(count, ceil_div(count, max(1, most)))
 
 
 def _windows_inside(window: Sliding, tap: Index) -> tuple[Index, Index]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tatamu.backends.cpu.dsl import Builder, Index, Int, Pointer, Word, unravel
+from tatamu.backends.cpu.dsl import Builder, Float, Index, Int, Pointer, Word, unravel
 from tatamu.backends.cpu.kernels.point import Scope
 from tatamu.backends.cpu.kernels.rules import RULES
 from tatamu.backends.cpu.layout import Layout, View
@@ -28,7 +28,8 @@ class Setting:
 
 
 class Kernel:
-    PARAMETERS = (Word, Word, Int, Int, Int)
+    PARAMETERS = (Word, Word, Int, Int, Int, Int)
+    workspace = 0  # floats
 
     def __init__(self, group: Group, setting: Setting) -> None:
         self.group, self.setting = group, setting
@@ -41,12 +42,30 @@ class Kernel:
             for node, home in zip(group.reads + group.writes, homes, strict=True)
         }
 
+    @property
+    def algorithm(self) -> str:
+        return ""
+
     def grid(self, batch: Index) -> Sequence[Index]:
         """There is an item for each place in an array with these sides."""
         raise NotImplementedError
 
     def write_item(self, scope: Scope, *item: Index) -> None:
         raise NotImplementedError
+
+    def write_items(self, scope: Scope, start: Index, stop: Index) -> None:
+        grid = self.grid(scope.batch)
+        for item in scope.k.range(start, stop):
+            self.write_item(scope, *unravel(item, grid))
+
+    def finish(self, scope: Scope, place: Sequence[Index], value: Float) -> None:
+        """Whatever was fused after a product runs here, while its value is still at hand."""
+        point = scope.point(self.first.shape, place)
+        point.known[self.first] = value
+        scope.store(point)
+
+    def most_parts(self, batch: int, threads: int) -> int:
+        return self.items(batch)
 
     def cycles(self, batch: int) -> float:
         """Roughly, for all items: it decides only how finely threads share them."""
@@ -57,9 +76,12 @@ class Kernel:
         return math.prod(grid)
 
     def write(
-        self, k: Builder, addresses: Word, slots: Word, batch: Int, start: Int, stop: Int
+        self, k: Builder, addresses: Word, slots: Word, batch: Int, thread: Int, start: Int, stop: Int
     ) -> None:
-        """Does the items from `start` to `stop`. Buffer i is at `addresses[slots[i]]`."""
+        """Does the items from `start` to `stop`. Buffer i is at `addresses[slots[i]]`.
+
+        One more slot is that of the first thread's workspace.
+        """
 
         def body(k: Builder, batch: Int, start: Int, stop: Int, *buffers: Pointer) -> None:
             def views(nodes: Sequence[Node]) -> dict[Node, View]:
@@ -72,13 +94,12 @@ class Kernel:
                     for node in nodes
                 }
 
-            scope = Scope(k, batch, views(self.group.reads), views(self.group.writes), RULES)
-            grid = self.grid(batch)
-            for item in k.range(start, stop):
-                self.write_item(scope, *unravel(item, grid))
+            scope = Scope(k, batch, buffers[-1], views(self.group.reads), views(self.group.writes), RULES)
+            self.write_items(scope, start, stop)
 
-        found = [(addresses + (slots + i).read()).follow() for i in range(len(self.buffers))]
-        k.inline(body, batch, start, stop, *(Pointer(k, address.ir) for address in found))
+        *own, first_workspace = (addresses + (slots + i).read() for i in range(len(self.buffers) + 1))
+        found = (Pointer(k, entry.follow().ir) for entry in (*own, first_workspace + thread))
+        k.inline(body, batch, start, stop, *found)
 
     @cached_property
     def computed(self) -> list[Node]:

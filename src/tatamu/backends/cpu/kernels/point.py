@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tatamu.backends.cpu.dsl import Builder, Condition, Float, Index, Int, Ramp, choose, varies
+from tatamu.backends.cpu.dsl import Builder, Condition, Float, Index, Int, Pointer, Ramp, choose, varies
 from tatamu.backends.cpu.kernels.functions import ELEMENTWISE
 from tatamu.backends.cpu.layout import View
 from tatamu.graph import Node, Shape, at_batch
@@ -24,6 +24,7 @@ class Scope:
 
     k: Builder
     batch: Int
+    workspace: Pointer  # this thread's own
     reads: Mapping[Node, View]
     writes: Mapping[Node, View]
     rules: Mapping[str, Rule]

@@ -20,6 +20,8 @@ class Sweep(Kernel):
         super().__init__(group, setting)
         layout = setting.layouts[self.first]
         self.order = layout.order
+        # A panel's vectors are adjacent, so they make the innermost loop.
+        self.panel = layout.width // self.lanes or 1
         takes_the_lanes = self.first.attrs.get("across") is not None
         self.vector_axis = None if takes_the_lanes else layout.vector_axis(self.first.shape)
 
@@ -33,7 +35,8 @@ class Sweep(Kernel):
 
     def _extents(self, batch: Index) -> list[Index]:
         sides = at_batch(self.first.shape, batch)
-        steps = [ceil_div(sides[a], self.lanes if a == self.vector_axis else 1) for a in self.order]
+        width = self.lanes * self.panel
+        steps = [ceil_div(sides[a], width if a == self.vector_axis else 1) for a in self.order]
         return steps or [1]
 
     def grid(self, batch: Index) -> Sequence[Index]:
@@ -43,23 +46,25 @@ class Sweep(Kernel):
     def write_item(self, scope: Scope, *item: Index) -> None:
         k, extents = scope.k, self._extents(scope.batch)
 
-        def visit(*indices: Index) -> None:
-            if len(indices) < len(extents):
-                for index in k.range(extents[len(indices)]):
-                    visit(*indices, index)
-                return
-            by_axis = sorted(zip(self.order, indices, strict=False), key=lambda pair: pair[0])
-            place = [k.block(i) if axis == self.vector_axis else i for axis, i in by_axis]
-            scope.store(scope.point(self.first.shape, place))
-
         start = item[-1] * self.piece
         for index in k.range(start, minimum(start + self.piece, extents[self.cut])):
-            visit(*item[:-1], index)
+            for inner in k.product(*extents[self.cut + 1 :]):
+                indices = dict(zip(self.order, (*item[:-1], index, *inner), strict=False))
+                self._visit(scope, [indices[axis] for axis in sorted(indices)])
+
+    def _visit(self, scope: Scope, place: list[Index]) -> None:
+        shape, axis = self.first.shape, self.vector_axis
+        if axis is None:
+            scope.store(scope.point(shape, place))
+            return
+        first, vectors = place[axis] * self.panel, ceil_div(scope.sides(shape)[axis], self.lanes)
+        for v in scope.k.range(minimum(vectors - first, self.panel) if self.panel > 1 else 1):
+            scope.store(scope.point(shape, [*place[:axis], scope.k.block(first + v), *place[axis + 1 :]]))
 
     def cycles(self, batch: int) -> float:
         extents: Any = self._extents(batch)
         inner = sum(_cycles(node, batch) for node in self.computed) / self.lanes
-        return max(inner, math.prod(extents) * (len(self.computed) + len(self.buffers)))
+        return max(inner, math.prod(extents) * self.panel * (len(self.computed) + len(self.buffers)))
 
 
 def _cycles(node: Node, batch: int) -> int:

@@ -4,14 +4,10 @@ A CPU can multiply and add much faster than it can load. So a tile of sums stays
 each step adds an outer product to it: rows + columns loads feed rows * columns multiply-adds.
 """
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from tatamu.backends.cpu.dsl import Builder, Float, Index, Pointer, Variable, ceil_div
-from tatamu.backends.cpu.targets import Target
-
-LONGEST_SIDE = 8  # each row may need an address register of its own
-SUMS_IN_FLIGHT = 8  # two multiply-add units, each with four cycles of latency
+from tatamu.backends.cpu.dsl import Builder, Float, Index, Pointer, Variable, ceil_div, minimum
+from tatamu.backends.cpu.memory import LINE
 
 Read = Callable[[Pointer], Float]  # a whole vector, or one number in every lane
 
@@ -35,27 +31,70 @@ class Tile:
             for total, other in zip(line, held, strict=True):
                 total.value = factor.multiply_add(other, total.value)
 
+    def add_matrix_product(
+        self,
+        depth: Index,
+        a: Pointer,
+        a_strides: tuple[int, int],
+        b: Pointer,
+        b_stride: int,
+        lookahead: "Lookahead | None" = None,
+    ) -> None:
+        """sums += a @ b, for matrices with these strides between rows and, for a, columns."""
+        for step in self.k.range(depth):
+            rows = [a + step * a_strides[1] + i * a_strides[0] for i in range(self.rows)]
+            columns = [b + step * b_stride + j * self.k.lanes for j in range(self.columns)]
+            self.add_product(rows, Pointer.broadcast, columns, Pointer.load)
+            if lookahead:
+                lookahead.step()
+
+    def _in_memory(self, start: Pointer, stride: int) -> Iterator[tuple[Variable[Float], Pointer]]:
+        for i, line in enumerate(self.sums):
+            for j, total in enumerate(line):
+                yield total, start + (i * stride + j * self.k.lanes)
+
+    def load(self, start: Pointer, stride: int) -> None:
+        for total, address in self._in_memory(start, stride):
+            total.value = address.load()
+
+    def store(self, start: Pointer, stride: int) -> None:
+        for total, address in self._in_memory(start, stride):
+            address.store(total.value)
+
     def finished_rows(self, count: Index) -> Iterator[tuple[Index, list[Float]]]:
         """A compiled loop over the first `count` rows, so that what follows is written once."""
-        k = self.k
-        parked = k.scratch(self.rows * self.columns * k.lanes)
-        for number, total in enumerate(itertools.chain(*self.sums)):
-            (parked + number * k.lanes).store(total.value)
+        k, stride = self.k, self.columns * self.k.lanes
+        self.store(parked := k.scratch(self.rows * stride), stride)
         for i in k.range(count):
-            line = parked + i * (self.columns * k.lanes)
-            yield i, [(line + j * k.lanes).load() for j in range(self.columns)]
+            yield i, [(parked + i * stride + j * k.lanes).load() for j in range(self.columns)]
 
 
-def best_tile(target: Target, rows: int, columns: int) -> tuple[int, int]:
-    """The sides of the tile that covers `rows` by `columns` in the fewest cycles."""
+class Lookahead:
+    """While several tiles use one block of weights, fetches the next, a line or so at each step.
 
-    def fits(tile: tuple[int, int]) -> bool:
-        return tile[0] * tile[1] + min(tile) + 1 <= target.registers
+    Otherwise the first tile would wait for memory, and the rest would leave it idle.
+    """
 
-    def cost(tile: tuple[int, int]) -> float:
-        sums, loads = tile[0] * tile[1], tile[0] + tile[1]
-        step = max(sums, loads, SUMS_IN_FLIGHT) + loads / 4
-        return step * ceil_div(rows, tile[0]) * ceil_div(columns, tile[1])
+    def __init__(self, k: Builder, upcoming: Pointer, steps: int, width: int, tile: Index, tiles: int):
+        self.upcoming, self.lines = upcoming, ceil_div(width, LINE * tiles)
+        share = steps * self.lines * LINE
+        self.offset = Variable(k.integer(minimum(tile, ceil_div(steps * width, share) - 1) * share))
 
-    sides = (range(1, min(side, LONGEST_SIDE) + 1) for side in (rows, columns))
-    return min(filter(fits, ((r, c) for r, c in itertools.product(*sides))), key=cost)
+    def step(self) -> None:
+        for line in range(self.lines):
+            (self.upcoming + self.offset.value + line * LINE).prefetch()
+        self.offset.value += self.lines * LINE
+
+
+def panels(k: Builder, number: Index, columns: int, width: int) -> Iterator[int]:
+    """`columns` in all are cut into panels of `width`. Gives the width of panel `number`.
+
+    Where the last is narrower, the loop's body is compiled for both widths.
+    """
+    whole, rest = divmod(columns, width)
+    if whole:
+        with k.when(not rest or number < whole):
+            yield width
+    if rest:
+        with k.when(not whole or number >= whole):
+            yield rest

@@ -1,0 +1,264 @@
+"""Convolution with a quarter of the multiplications or fewer. `transforms` has the idea.
+
+After their transforms, each cell of a tile is a matrix product of its own: tiles by channels, times
+channels by filters. A few tiles at a time go through transform, product and transform back, in a
+workspace that stays in the cache. The input's gradient is the same kernel, with flipped filters.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tatamu.backends.cpu.dsl import Float, Index, Pointer, ceil_div, choose, maximum, minimum, unravel
+from tatamu.backends.cpu.kernels.kernel import Kernel, Setting
+from tatamu.backends.cpu.kernels.point import Scope
+from tatamu.backends.cpu.kernels.tile import Lookahead, Tile, panels
+from tatamu.backends.cpu.kernels.transforms import ROOM, transform_tile, transforms
+from tatamu.backends.cpu.memory import LINE
+from tatamu.graph import Array, Node, Sliding, at_batch
+from tatamu.passes.fusion import Group
+
+
+class Planes:
+    """A part of the workspace: for each cell of a tile, a matrix of `rows` by `width`.
+
+    Strides are an odd number of cache lines, so that neither rows nor planes compete for one set.
+    """
+
+    def __init__(self, start: int, cells: int, rows: int, width: int) -> None:
+        self.stride = _odd_lines(width) if width > 4 * LINE else width
+        self.start, self.plane = start, _odd_lines(rows * self.stride)
+        self.end = start + cells * self.plane
+
+    def at(self, scope: Scope, cell: Index, row: Index = 0, column: Index = 0) -> Pointer:
+        return scope.workspace + (self.start + cell * self.plane + row * self.stride + column)
+
+
+def _odd_lines(floats: int) -> int:
+    return (ceil_div(floats, LINE) | 1) * LINE
+
+
+class Transformed(Kernel):
+    """What the three kernels share: cutting images into tiles, and transforming those."""
+
+    def __init__(self, group: Group, setting: Setting) -> None:
+        super().__init__(group, setting)
+        self.windows: tuple[Sliding, Sliding] = self.first.attrs["windows"]
+        self.outputs: tuple[int, int] = self.first.attrs["outputs"]  # of one tile
+        self.rows, self.columns = self.first.attrs["tile"]
+        self.width = self.columns * self.lanes
+        pairs = list(zip(self.outputs, self.windows, strict=True))
+        self.matrices = [transforms(outputs, window.taps) for outputs, window in pairs]
+        self.sides = [outputs + window.taps - 1 for outputs, window in pairs]
+        self.cells = math.prod(self.sides)
+        self.tiling = [ceil_div(window.count, outputs) for outputs, window in pairs]
+
+    @property
+    def algorithm(self) -> str:
+        return "Winograd {}x{}".format(*self.sides)
+
+    def tiles(self, batch: Index) -> Index:
+        return at_batch(self.first.inputs[0].shape, batch)[0] * math.prod(self.tiling)
+
+    def corner(self, tile: Index) -> tuple[Index, Index, Index]:
+        """The image, row and column of the tile's first output."""
+        n, row, column = unravel(tile, [0, *self.tiling])
+        return n, row * self.outputs[0], column * self.outputs[1]
+
+    def transform_images(
+        self,
+        scope: Scope,
+        images: Node,
+        matrices: Sequence[Array],
+        margins: Sequence[int],
+        tiles: tuple[Index, Index],
+        vectors: tuple[Index, Index],
+        planes: Planes,
+    ) -> None:
+        """Some tiles and vectors of channels, each as (first, count), to the rows of `planes`."""
+        k, (height, width) = scope.k, images.shape[2:]
+        for number in k.range(tiles[1]):
+            n, top, left = self.corner(tiles[0] + number)
+
+            def read(i: int, j: Index, v: Index) -> Float:
+                y, x = top + (i - margins[0]), left + j - margins[1]
+                inside = [True, True, (y >= 0) & (y < height), (x >= 0) & (x < width)]
+                channels = scope.point(images.shape, (n, k.block(vectors[0] + v)))
+                cell = channels.moved_if([*channels.place, y, x], inside)
+                return choose(inside[2] & inside[3], cell[images], 0)
+
+            def write(i: Index, j: int, v: Index, value: Float) -> None:
+                planes.at(scope, i * self.sides[1] + j, number, v * self.lanes).store(value)
+
+            transform_tile(k, matrices, vectors[1], read, write, scope.workspace)
+
+    def transform_input(self, scope: Scope, *where: Any) -> None:
+        matrices, margins = [m.input for m in self.matrices], [w.before for w in self.windows]
+        self.transform_images(scope, self.first.inputs[0], matrices, margins, *where)
+
+
+class WinogradFilters(Transformed):
+    """Writes (panel, cell, channel, filter in the panel): the order in which they are used."""
+
+    CHANNELS_PER_ITEM = 16
+
+    def __init__(self, group: Group, setting: Setting) -> None:
+        super().__init__(group, setting)
+        self.workspace = ROOM * self.width
+
+    def grid(self, batch: Index) -> Sequence[Index]:
+        return [self.first.shape[0], ceil_div(self.first.shape[2], self.CHANNELS_PER_ITEM)]
+
+    def cycles(self, batch: int) -> float:
+        return 4 * math.prod(self.first.shape) / self.lanes
+
+    def write_item(self, scope: Scope, *item: Index) -> None:
+        k, (w,), (panel, block) = scope.k, self.first.inputs, item
+        first, start = panel * self.columns, block * self.CHANNELS_PER_ITEM
+        vectors = minimum(ceil_div(w.shape[0], self.lanes) - first, self.columns)
+        for channel in k.range(start, minimum(start + self.CHANNELS_PER_ITEM, w.shape[1])):
+
+            def read(i: int, j: Index, v: Index) -> Float:
+                point = scope.point(w.shape, (k.block(first + v), channel, i, j))
+                return choose(point.mask, point[w], 0)
+
+            def write(i: Index, j: int, v: Index, value: Float) -> None:
+                cell = i * self.sides[1] + j
+                scope.writes[self.first].at(panel, cell, channel, v * self.lanes).store(value)
+
+            transform_tile(k, [m.filter for m in self.matrices], vectors, read, write, scope.workspace)
+
+
+class Winograd(Transformed):
+    """An item is a chunk of tiles and a panel of filters. Neighbouring items share their input."""
+
+    def __init__(self, group: Group, setting: Setting) -> None:
+        super().__init__(group, setting)
+        self.x, self.filters = self.first.inputs
+        self.panels, _, self.depth, _ = self.filters.shape
+        self.most_tiles: int = self.first.attrs["chunk"]
+        channels = self.depth + -self.depth % self.lanes
+        self.inputs = Planes(ROOM * max(channels, self.width), self.cells, self.most_tiles, channels)
+        self.products = Planes(self.inputs.end, self.cells, self.most_tiles, self.width)
+        self.workspace = self.products.end
+
+    def grid(self, batch: Index) -> Sequence[Index]:
+        return [ceil_div(self.tiles(batch), self.most_tiles), self.panels]
+
+    def cycles(self, batch: int) -> float:
+        tiles: Any = self.tiles(batch)
+        return max(tiles, 8) * math.prod(self.filters.shape) / self.lanes / 2
+
+    def most_parts(self, batch: int, threads: int) -> int:
+        """A chunk that two parts share is transformed twice."""
+        chunks: Any = self.grid(batch)[0]
+        return threads * max(1, chunks // threads // 2)
+
+    def write_items(self, scope: Scope, start: Index, stop: Index) -> None:
+        k, tiles = scope.k, self.tiles(scope.batch)
+        # Chunks are of nearly one size, in whole rows of the microkernel.
+        chunks, row_count = self.grid(scope.batch)[0], ceil_div(tiles, self.rows)
+        for chunk in k.range(start // self.panels, ceil_div(stop, self.panels)):
+            first, end = (row_count * (chunk + i) // chunks * self.rows for i in (0, 1))
+            some_tiles = first, minimum(end, tiles) - first
+            self.transform_input(scope, some_tiles, (0, ceil_div(self.depth, self.lanes)), self.inputs)
+            done = chunk * self.panels
+            for panel in k.range(maximum(start - done, 0), minimum(stop - done, self.panels)):
+                self._multiply(scope, panel, some_tiles[1])
+                self._transform_back(scope, panel, some_tiles)
+
+    def _multiply(self, scope: Scope, panel: Index, tiles: Index) -> None:
+        k, vectors = scope.k, ceil_div(self.first.shape[1], self.lanes)
+        for width in panels(k, panel, vectors, self.columns):
+            for cell, number in k.product(self.cells, ceil_div(tiles, self.rows)):
+                filters = scope.reads[self.filters].at(panel, cell, 0, 0)
+                upcoming, passes = filters + self.depth * self.width, self.most_tiles // self.rows
+                lookahead = Lookahead(k, upcoming, self.depth, self.width, number, passes)
+                inputs, tile = self.inputs.at(scope, cell, number * self.rows), Tile(k, self.rows, width)
+                tile.add_matrix_product(self.depth, inputs, (self.inputs.stride, 1), filters, self.width, lookahead)
+                tile.store(self.products.at(scope, cell, number * self.rows), self.products.stride)
+
+    def _transform_back(self, scope: Scope, panel: Index, tiles: tuple[Index, Index]) -> None:
+        k, (_, filters, height, width), first = scope.k, self.first.shape, panel * self.columns
+        vectors = minimum(ceil_div(filters, self.lanes) - first, self.columns)
+        for number in k.range(tiles[1]):
+            n, top, left = self.corner(tiles[0] + number)
+
+            def read(i: int, j: Index, v: Index) -> Float:
+                return self.products.at(scope, i * self.sides[1] + j, number, v * self.lanes).load()
+
+            def write(i: Index, j: int, v: Index, value: Float) -> None:
+                with k.when(j <= (width - 1) % self.outputs[1] or left + j < width):
+                    self.finish(scope, (n, k.block(first + v), top + i, left + j), value)
+
+            matrices, rows = [m.output for m in self.matrices], minimum(height - top, self.outputs[0])
+            transform_tile(k, matrices, vectors, read, write, scope.workspace, rows)
+
+
+class WinogradWeightGradient(Transformed):
+    """The same product, summed over tiles. The input is transformed again: keeping it costs more.
+
+    An item is a block of channels and filters, for one slice of the tiles.
+    """
+
+    def __init__(self, group: Group, setting: Setting) -> None:
+        super().__init__(group, setting)
+        self.x, self.dy = self.first.inputs
+        self.slices, self.most_tiles = self.first.attrs["slices"], self.first.attrs["chunk"]
+        self.block: tuple[int, int] = self.first.attrs["block"]  # vectors of channels, of filters
+        channels, filters = (vectors * self.lanes for vectors in self.block)
+        rows = channels + -channels % self.rows
+        self.inputs = Planes(ROOM * max(channels, filters), self.cells, self.most_tiles, rows)
+        self.gradients = Planes(self.inputs.end, self.cells, self.most_tiles, filters)
+        self.sums = Planes(self.gradients.end, self.cells, rows, filters)
+        self.workspace = self.sums.end
+
+    def grid(self, batch: Index) -> Sequence[Index]:
+        sides = zip((self.x, self.dy), self.block, strict=True)
+        return [self.slices, *(ceil_div(node.shape[1], n * self.lanes) for node, n in sides)]
+
+    def cycles(self, batch: int) -> float:
+        tiles: Any = self.tiles(batch)
+        return (tiles + 16) * self.cells * self.x.shape[1] * self.dy.shape[1] / self.lanes / 2
+
+    def write_item(self, scope: Scope, *item: Index) -> None:
+        k, tiles, (slice_, *blocks) = scope.k, self.tiles(scope.batch), item
+        channels, filters = (
+            (number * size, minimum(ceil_div(node.shape[1], self.lanes) - number * size, size))
+            for node, number, size in zip((self.x, self.dy), blocks, self.block, strict=True)
+        )
+        first_channel = channels[0] * self.lanes
+        channel_count = minimum(self.x.shape[1] - first_channel, self.block[0] * self.lanes)
+
+        start, stop = (tiles * (slice_ + i) // self.slices for i in (0, 1))
+        chunks = maximum(ceil_div(stop - start, self.most_tiles), 1)  # an empty slice gives zeros
+        for chunk in k.range(chunks):
+            first, end = (start + (stop - start) * (chunk + i) // chunks for i in (0, 1))
+            self.transform_input(scope, (first, end - first), channels, self.inputs)
+            matrices = [m.output.T for m in self.matrices]
+            self.transform_images(scope, self.dy, matrices, (0, 0), (first, end - first), filters, self.gradients)
+            counts = self.cells, ceil_div(filters[1], self.columns), ceil_div(channel_count, self.rows)
+            for cell, panel, number in k.product(*counts):
+                tile = Tile(k, self.rows, self.columns)
+                sums = self.sums.at(scope, cell, number * self.rows, panel * self.width)
+                with k.when(chunk > 0):
+                    tile.load(sums, self.sums.stride)
+                tile.add_matrix_product(
+                    end - first,
+                    self.inputs.at(scope, cell, 0, number * self.rows),
+                    (1, self.inputs.stride),
+                    self.gradients.at(scope, cell, 0, panel * self.width),
+                    self.gradients.stride,
+                )
+                tile.store(sums, self.sums.stride)
+
+        for channel in k.range(channel_count):
+
+            def read(i: int, j: Index, v: Index) -> Float:
+                return self.sums.at(scope, i * self.sides[1] + j, channel, v * self.lanes).load()
+
+            def write(i: Index, j: int, v: Index, value: Float) -> None:
+                weight = k.block(filters[0] + v), first_channel + channel, i, j
+                self.finish(scope, (slice_,) * (self.slices > 1) + weight, value)
+
+            transform_tile(k, [m.filter.T for m in self.matrices], filters[1], read, write, scope.workspace)

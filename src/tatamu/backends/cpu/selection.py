@@ -1,0 +1,35 @@
+"""From a graph to its kernels: algorithms, then layouts, then fusion."""
+
+from tatamu.backends.cpu.algorithms import choose_algorithms
+from tatamu.backends.cpu.arrange import Arrangement, arrange
+from tatamu.backends.cpu.jit import Function
+from tatamu.backends.cpu.kernels.convolution import Convolution, InputGradient, WeightGradient
+from tatamu.backends.cpu.kernels.kernel import Kernel, Setting
+from tatamu.backends.cpu.kernels.sparse import SparseDense
+from tatamu.backends.cpu.kernels.sweep import Sweep
+from tatamu.backends.cpu.kernels.winograd import Winograd, WinogradFilters, WinogradWeightGradient
+from tatamu.backends.cpu.targets import Target
+from tatamu.graph import Graph
+from tatamu.passes.fusion import fuse
+
+KERNELS: dict[str, type[Kernel]] = {
+    "direct_conv": Convolution,
+    "direct_conv_input_grad": InputGradient,
+    "direct_conv_weight_grad": WeightGradient,
+    "winograd_filters": WinogradFilters,
+    "winograd_conv": Winograd,
+    "winograd_conv_weight_grad": WinogradWeightGradient,
+    "sparse_dense": SparseDense,
+}
+
+
+def select_kernels(graph: Graph, target: Target, batch: int) -> tuple[Arrangement, list[Kernel]]:
+    arranged = arrange(choose_algorithms(graph, target, batch), target.lanes)
+    homes = {value: weight for weight, value in arranged.graph.updates.items()}
+    setting = Setting(target, batch, arranged.layouts, homes)
+    groups = fuse(arranged.graph, arranged)
+    return arranged, [KERNELS.get(group.members[0].op, Sweep)(group, setting) for group in groups]
+
+
+def function_of(kernel: Kernel) -> Function:
+    return Function(kernel.description(), kernel.PARAMETERS, kernel.write)
