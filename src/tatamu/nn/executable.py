@@ -10,7 +10,7 @@ import numpy as np
 from tatamu.backends import Engine, OnPause, Program
 from tatamu.errors import DataError
 from tatamu.graph import Array, Graph
-from tatamu.nn.weights import Version, Weight
+from tatamu.nn.weights import Changes, Version, Weight
 
 
 class Executable:
@@ -18,23 +18,30 @@ class Executable:
         self._program = engine.build(graph, batch)
         self._weights = {name: weights[name] for name in graph.weights}
         self._held: dict[str, Version] = {}
-        self._lock = threading.RLock()
+        self._lock, self._checked = threading.RLock(), object()
         updated = (node.attrs["name"] for node in graph.updates)
         self._readers = {n: functools.partial(_read, self._program, self._lock, n) for n in updated}
 
     def __call__(self, inputs: Sequence[Array], on_pause: OnPause | None = None) -> list[Array]:
-        # Another program may hold the newest values. Fetch them before taking this one's lock.
-        versions = {name: weight.version for name, weight in self._weights.items()}
-        fresh = {n: v.array() for n, v in versions.items() if self._held.get(n) is not v}
+        if self._checked is not Changes.latest:
+            self._catch_up()
         with self._lock:
-            for name, array in fresh.items():
-                self._program.write(name, array)
-                self._held[name] = versions[name]
             try:
                 return self._program.run(inputs, on_pause)
             finally:
                 for name, read in self._readers.items():
                     self._weights[name].version = self._held[name] = Version(read)
+
+    def _catch_up(self) -> None:
+        # Another program may hold the newest values. Fetch them before taking this one's lock.
+        checked, versions = Changes.latest, {n: w.version for n, w in self._weights.items()}
+        stale = [name for name, version in versions.items() if self._held.get(name) is not version]
+        for name in stale:
+            array = versions[name].array()
+            with self._lock:
+                self._program.write(name, array)
+                self._held[name] = versions[name]
+        self._checked = checked
 
 
 def _read(program: Program, lock: "threading.RLock", name: str) -> Array:

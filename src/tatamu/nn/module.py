@@ -16,7 +16,7 @@ from tatamu.nn.labels import label_check
 from tatamu.nn.specialise import Specialiser, Traced, record
 from tatamu.nn.tensor import Parameter, Result
 from tatamu.nn.tracing import Trace, current_trace
-from tatamu.nn.weights import Weight
+from tatamu.nn.weights import Changes, Weight
 from tatamu.passes.lowering import lower
 
 
@@ -48,6 +48,7 @@ class Module:
             raise TatamuError(f"{name} is a weight: assign the array to {name}.data instead.")
         super().__setattr__(name, value)
         vars(self)["_edits"] = self._edits + 1
+        Changes.note()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_inference": None}
@@ -179,18 +180,21 @@ class Watch:
         self._collections = [value for value in values if isinstance(value, list | dict)]
         self.reset()
 
-    def _state(self) -> list[Any]:
-        return [
-            [module._edits for module in self._modules],
-            [weight.frozen for weight in self._weights],
-            [list(map(id, c.values() if isinstance(c, dict) else c)) for c in self._collections],
-        ]
+    def _settings(self) -> list[int]:
+        return [module._edits for module in self._modules] + [w.frozen for w in self._weights]
+
+    def _contents(self) -> list[list[int]]:
+        return [list(map(id, c.values() if isinstance(c, dict) else c)) for c in self._collections]
 
     def reset(self) -> None:
-        self._seen = self._state()
+        self._checked, self._seen = Changes.latest, (self._settings(), self._contents())
 
     def has_changed(self) -> bool:
-        return self._state() != self._seen
+        if self._checked is not (latest := Changes.latest):
+            if self._settings() != self._seen[0]:
+                return True
+            self._checked = latest
+        return bool(self._collections) and self._contents() != self._seen[1]
 
 
 class Inference:
@@ -208,15 +212,15 @@ class Inference:
         self._watch.reset()  # `forward` may itself have assigned attributes
         check = label_check(traced.graph)
         results = traced.graph.outputs
+        empty = [(number, x.shape) for number, x in enumerate(results) if 0 in x.shape]
         graph = lower(Graph(traced.graph.inputs, tuple(x for x in results if 0 not in x.shape)))
         executable = Executable(graph, traced.trace.weights, self._engine, batch)
 
         def run(arrays: list[Array]) -> Any:
             check(arrays)
-            found = iter(executable(arrays))
-            outputs = [
-                np.empty(x.shape, np.float32) if 0 in x.shape else next(found) for x in results
-            ]
+            outputs = executable(arrays)
+            for number, shape in empty:
+                outputs.insert(number, np.empty(shape, np.float32))
             return tuple(outputs) if traced.gives_tuple else outputs[0]
 
         return run

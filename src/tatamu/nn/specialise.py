@@ -47,9 +47,16 @@ class Specialiser(Generic[Built]):
         self._trace, self._build = trace, build
         self._built: OrderedDict[Hashable, Built] = OrderedDict()
         self._lock = threading.Lock()
+        self._last: tuple[list[Shape], Built | None] = [], None
 
     def for_inputs(self, arrays: Sequence[Array]) -> Built:
-        exact = tuple(array.shape for array in arrays)
+        exact, (last_shapes, last) = [array.shape for array in arrays], self._last
+        if last is None or exact != last_shapes:
+            last = self._find(tuple(exact))
+            self._last = exact, last
+        return last
+
+    def _find(self, exact: tuple[Shape, ...]) -> Built:
         batch = next((shape[0] for shape in exact if shape), 1)
         opened = tuple((BATCH, *shape[1:]) if shape[:1] == (batch,) else shape for shape in exact)
         opened, typical = exact if batch == 1 else opened, typical_batch(batch)

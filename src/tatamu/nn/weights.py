@@ -10,6 +10,17 @@ from tatamu.errors import ShapeError
 from tatamu.graph import Array, Shape, show
 
 
+class Changes:
+    """`latest` is a new object after any weight or module has been changed. While it stays the
+    same, a call need not look at them one by one."""
+
+    latest = object()
+
+    @classmethod
+    def note(cls) -> None:
+        cls.latest = object()
+
+
 class Version:
     """One value of a weight, fetched when it is first needed.
 
@@ -35,6 +46,10 @@ class Weight:
     def __init__(self, data: ArrayLike) -> None:
         self.shape: Shape = np.shape(data)
         self.data = data
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        Changes.note()
 
     @classmethod
     def lazy(cls, shape: Shape, make: Callable[[], Array]) -> Self:

@@ -109,6 +109,7 @@ def _check_weights(w: Node, bias: Node | None, sides: tuple[str, ...]) -> None:
     Sample((3, 37, 9, 14), (83, 37, 3, 3), (83,), padding=((1, 1), (1, 1))),
     Sample((5, 33, 11, 10), (40, 33, 5, 4), padding=((3, 0), (5, 1))),
     Sample((4, 3, 41, 36), (48, 3, 7, 7), stride=(2, 2), padding=((3, 3), (2, 2))),
+    Sample((9, 32, 14, 27), (160, 32, 3, 3), stride=(2, 2), padding=((1, 1), (1, 1))),
     Sample((2, 700, 3, 5), (70, 700, 2, 1), stride=(2, 1), padding=((1, 0), (0, 0))),
     Sample((2, 32, 4, 3), (64, 16, 2, 3), padding=((0, 1), (1, 1)), groups=2),
     Sample((2, 19, 5, 6), (19, 1, 3, 2), stride=(2, 1), padding=((1, 1), (1, 1)), groups=19),

@@ -1,13 +1,13 @@
 """Cutting tensors, joining them and padding them."""
 
-import functools
 from collections.abc import Sequence
+
+import numpy as np
 
 from tatamu.errors import SettingError, ShapeError, whole_number
 from tatamu.graph import BATCH, Node, Shape, show
-from tatamu.ops.elementwise import add
 from tatamu.ops.movement import axis_of, embed, extract, stretch
-from tatamu.ops.record import Sample, composite
+from tatamu.ops.record import Kind, Primitive, Sample, composite
 
 
 def _along(shape: Sequence[int], axis: int, side: int) -> Shape:
@@ -40,23 +40,39 @@ def narrow(x: Node, *, dim: int, start: int | None, stop: int | None, step: int 
     )
 
 
-@composite(Sample((2, 3, 4, 5), (2, 19, 4, 5), (2, 16, 4, 5), dim=1), Sample((2, 3), (1, 3), dim=0))
+def starts_of(parts: Sequence[Node], axis: int) -> list[Shape]:
+    """Where each part begins in the whole."""
+    sides, rank = [part.shape[axis] for part in parts], len(parts[0].shape)
+    return [_along([0] * rank, axis, sum(sides[:i])) for i in range(len(parts))]
+
+
+join = Primitive(
+    "join",
+    Kind.VIEW,
+    shape=lambda *parts, axis: _along(parts[0], axis, sum(part[axis] for part in parts)),
+    reference=lambda *parts, axis: np.concatenate(parts, axis),
+    gradient=lambda dy, y, *parts, axis: [
+        extract(dy, starts=starts, steps=(1,) * len(starts), shape=part.shape)
+        for part, starts in zip(parts, starts_of(parts, axis), strict=True)
+    ],
+)
+
+
+@composite(
+    Sample((2, 3, 4, 5), (2, 19, 4, 5), (2, 16, 4, 5), dim=1),
+    Sample((2, 16, 4, 5), (2, 32, 4, 5), (2, 19, 4, 5), dim=1),
+    Sample((2, 3), (1, 3), dim=0),
+)
 def cat(*parts: Node, dim: int) -> Node:
-    """The sum of the parts, each in its own place among zeros."""
     if not parts:
         raise ShapeError("needs at least one tensor.")
-    axis, rank = _fixed_axis(parts[0], dim), len(parts[0].shape)
+    axis = axis_of(parts[0].shape, dim)
     if len({(len(part.shape), _along(part.shape, axis, 0)) for part in parts}) > 1:
         shapes = " and ".join(show(part.shape) for part in parts)
         raise ShapeError(f"cannot join {shapes} along dim {dim}: their other sides must be equal.")
-    sides = [part.shape[_fixed_axis(part, axis)] for part in parts]
-    shape = _along(parts[0].shape, axis, sum(sides))
-    starts = (_along([0] * rank, axis, sum(sides[:i])) for i in range(len(parts)))
-    placed = (
-        embed(part, starts=start, steps=(1,) * rank, shape=shape, fill=0.0)
-        for part, start in zip(parts, starts, strict=True)
-    )
-    return functools.reduce(add, placed)
+    for part in parts:
+        _fixed_axis(part, axis)
+    return join(*parts, axis=axis)
 
 
 @composite(

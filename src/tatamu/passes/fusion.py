@@ -28,6 +28,9 @@ class Machine(Protocol):
     def leads(self, node: Node) -> bool:
         """Whether the node needs loops of its own, and so must come first in a group."""
 
+    def stands_alone(self, node: Node) -> bool:
+        """Whether nothing may join it."""
+
     def same_loops(self, a: Node, b: Node) -> bool:
         """Whether one loop nest suits both nodes."""
 
@@ -71,7 +74,7 @@ def fuse(graph: Graph, machine: Machine) -> list[Group]:
         joins = (
             place >= 0
             and not machine.leads(node)
-            and groups[place].members[0].op != "pause"
+            and not machine.stands_alone(groups[place].members[0])
             and machine.same_loops(groups[place].members[0], node)
             and all(here for source, here in reads if made_in.get(source) == place)
             and (weight is None or last_read_in.get(weight, -1) <= place)

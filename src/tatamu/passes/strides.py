@@ -1,41 +1,64 @@
 """A strided convolution as one of stride 1: each stride x stride block of pixels becomes channels."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from tatamu.graph import Node, Sliding
+from tatamu.graph import Node, Shape, Sliding
 from tatamu.ops.movement import embed, extract, permute, view
 
-ONES, ZEROS = (1, 1, 1, 1), (0, 0, 0, 0)
+ONES = (1, 1, 1, 1)
 
 
-def unit_stride(window: Sliding) -> Sliding:
-    """The window over the blocks. Its padding is already in them."""
-    if window.stride == 1:
-        return window
-    taps = -(-window.taps // window.stride)
-    return Sliding(window.count + taps - 1, window.count, taps)
+@dataclass(frozen=True)
+class Cut:
+    """Along one axis: `margin` zeros and then `size` cells, filled up to `count` blocks."""
+
+    size: int
+    margin: int
+    block: int
+    count: int
 
 
-def space_to_depth(x: Node, windows: Sequence[Sliding], filters: bool = False) -> Node:
-    """For the images or, alike, for the filters, which zeros fill up to whole blocks."""
-    if all(window.stride == 1 for window in windows):
+def in_blocks(window: Sliding) -> tuple[Sliding, Cut, Cut]:
+    """The window over the blocks, the images' cut and the filters' cut.
+
+    Blocks start at the image's edge, unless that would take a longer filter.
+    """
+    stride, odd = window.stride, window.before % window.stride
+    taps = -(-window.taps // stride)
+    image_margin, filter_margin = (0, -odd % stride) if -odd % stride + window.taps <= taps * stride else (odd, 0)
+    before = (window.before + filter_margin - image_margin) // stride
+    size = -(-(image_margin + window.size) // stride)
+    return (
+        Sliding(size, window.count, taps, before=before),
+        Cut(window.size, image_margin, stride, size),
+        Cut(window.taps, filter_margin, stride, taps),
+    )
+
+
+def space_to_depth(x: Node, cuts: Sequence[Cut]) -> Node:
+    (n, c), (down, along) = x.shape[:2], cuts
+    if down.block == along.block == 1:
         return x
-    (n, c), (down, along) = x.shape[:2], windows
-    height, width = (unit_stride(w).taps if filters else unit_stride(w).size for w in windows)
-    starts = (0, 0, *(0 if filters or w.stride == 1 else w.before for w in windows))
-    wanted = (n, c, height * down.stride, width * along.stride)
-    padded = tuple(max(a + b, side) for a, b, side in zip(starts, x.shape, wanted, strict=True))
-    x = extract(embed(x, starts=starts, steps=ONES, shape=padded, fill=0.0), starts=ZEROS, steps=ONES, shape=wanted)
-    blocks = view(x, shape=(n, c, height, down.stride, width, along.stride))
-    return view(permute(blocks, dims=(0, 1, 3, 5, 2, 4)), shape=(n, c * down.stride * along.stride, height, width))
+    x = embed(x, starts=_starts(cuts), steps=ONES, shape=(n, c, *_sides(cuts)), fill=0.0)
+    blocks = view(x, shape=(n, c, down.count, down.block, along.count, along.block))
+    deep = (n, down.block * along.block * c, down.count, along.count)
+    return view(permute(blocks, dims=(0, 3, 5, 1, 2, 4)), shape=deep)
 
 
-def undo_space_to_depth(w: Node, windows: Sequence[Sliding]) -> Node:
-    """For filters."""
-    if all(window.stride == 1 for window in windows):
-        return w
-    (n, deep, height, width), (down, along) = w.shape, windows
-    c = deep // (down.stride * along.stride)
-    blocks = permute(view(w, shape=(n, c, down.stride, along.stride, height, width)), dims=(0, 1, 4, 2, 5, 3))
-    whole = view(blocks, shape=(n, c, height * down.stride, width * along.stride))
-    return extract(whole, starts=ZEROS, steps=ONES, shape=(n, c, down.taps, along.taps))
+def depth_to_space(x: Node, cuts: Sequence[Cut]) -> Node:
+    (n, deep), (down, along) = x.shape[:2], cuts
+    if down.block == along.block == 1:
+        return x
+    c = deep // (down.block * along.block)
+    blocks = view(x, shape=(n, down.block, along.block, c, down.count, along.count))
+    whole = view(permute(blocks, dims=(0, 3, 4, 1, 5, 2)), shape=(n, c, *_sides(cuts)))
+    return extract(whole, starts=_starts(cuts), steps=ONES, shape=(n, c, down.size, along.size))
+
+
+def _starts(cuts: Sequence[Cut]) -> Shape:
+    return (0, 0, *(cut.margin for cut in cuts))
+
+
+def _sides(cuts: Sequence[Cut]) -> Shape:
+    return tuple(cut.count * cut.block for cut in cuts)

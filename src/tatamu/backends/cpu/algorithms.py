@@ -3,6 +3,7 @@
 Products become nodes that only this back end knows, with all that their kernels need as attributes.
 """
 
+import functools
 import math
 from dataclasses import replace
 from typing import Any
@@ -14,10 +15,12 @@ from tatamu.backends.cpu.kernels.transforms import POINTS
 from tatamu.backends.cpu.targets import Target
 from tatamu.graph import Graph, Node, Shape, Sliding, at_batch, size_of
 from tatamu.ops import Kind, kind_of
+from tatamu.ops.elementwise import add
+from tatamu.ops.slicing import starts_of
 from tatamu.ops.movement import embed, extract, permute
 from tatamu.ops.reduction import reduce_sum
 from tatamu.passes.simplify import share_repeats
-from tatamu.passes.strides import space_to_depth, undo_space_to_depth, unit_stride
+from tatamu.passes.strides import depth_to_space, in_blocks, space_to_depth
 
 FEW_CHANNELS = 4  # as in an image: too few to pay for looking up an address for each tap
 ONE_PIXEL = (Sliding(1, 1), Sliding(1, 1))
@@ -35,6 +38,8 @@ class Chooser:
     def rewrite(self, node: Node) -> Node | None:
         if node.op == "reduce_sum":
             return _sum_line_by_line(node)
+        if node.op == "join":
+            return self._join(node)
         if kind_of(node) is not Kind.PRODUCT:
             return None
         op = node.op.replace("dense", "conv")
@@ -52,6 +57,20 @@ class Chooser:
         if is_plain and not along_batch and (transformed := self._winograd(node, shapes)):
             return transformed
         return self._direct(replace(node, op=op), shapes, groups, along_batch)
+
+    def _join(self, node: Node) -> Node:
+        """Whole vectors of channels are written straight into place by whoever makes them.
+
+        Any other join is the sum of its parts, each among zeros.
+        """
+        parts, axis = node.inputs, node.attrs["axis"]
+        if (len(node.shape), axis) == (4, 1) and not any(p.shape[1] % self.lanes for p in parts[:-1]):
+            return replace(node, op="assembled")
+        placed = (
+            embed(part, starts=starts, steps=(1,) * len(starts), shape=node.shape, fill=0.0)
+            for part, starts in zip(parts, starts_of(parts, axis), strict=True)
+        )
+        return functools.reduce(add, placed)
 
     def _fills_lanes_better(self, shapes: Shapes) -> bool:
         """Whether vectors should lie along the batch. An image's own channels need no gradient."""
@@ -84,39 +103,37 @@ class Chooser:
         return _in_slices("direct_conv_weight_grad", (first, second), node.shape, attrs, slices)
 
     def _winograd(self, node: Node, shapes: Shapes) -> Node | None:
-        """A strided layer may first become one of stride 1, over blocks of its input."""
-        windows, (first, second) = shapes.windows, node.inputs
-        strides = math.prod(window.stride for window in windows)
-        flat = tuple(map(unit_stride, windows))
-        if (
-            any(window.dilation > 1 for window in windows)
-            or not 1 < max(window.taps for window in flat) < max(POINTS)
-            or (strides > 1 and (node.op == "conv_input_grad" or shapes.channels > 2 * FEW_CHANNELS))
-        ):
+        """A strided layer first becomes one of stride 1, over blocks of its input."""
+        first, second = node.inputs
+        windows, image_cuts, filter_cuts = zip(*map(in_blocks, shapes.windows), strict=True)
+        longest = max(window.taps for window in windows)
+        if any(window.dilation > 1 for window in shapes.windows) or not 1 < longest < max(POINTS):
             return None
-        direct = costs.direct_cycles(shapes, self.target)
+        direct, block = costs.direct_cycles(shapes, self.target), math.prod(c.block for c in image_cuts)
+        shapes = replace(shapes, channels=shapes.channels * block, windows=windows)
         if node.op == "conv_input_grad":
             shapes = Shapes(shapes.images, shapes.filters, shapes.channels, tuple(map(_reversed, windows)))
-        else:
-            shapes = replace(shapes, channels=shapes.channels * strides, windows=flat)
         tiling = costs.best_tiling(shapes, self.target, filter_passes=3 if self.trains else 1)
-        if tiling.cycles > 0.9 * direct:
+        is_bloated = block > 1 and tiling.cells * shapes.channels * shapes.filters > 2**23
+        if tiling.cycles > (0.9 if block == 1 else 0.8) * direct or is_bloated:
             return None
 
-        if node.op == "conv_input_grad":
-            return self._transformed(first, _flipped(second), node.shape, shapes, tiling)
-        x = space_to_depth(first, windows)
+        if node.op == "conv_weight_grad":
+            dw = self._transformed_gradient(space_to_depth(first, image_cuts), second, shapes, tiling)
+            return depth_to_space(dw, filter_cuts)
+        w = space_to_depth(second, filter_cuts)
         if node.op == "conv":
-            return self._transformed(x, space_to_depth(second, windows, filters=True), node.shape, shapes, tiling)
-        return undo_space_to_depth(self._transformed_gradient(x, second, shapes, tiling), windows)
+            return self._transformed(space_to_depth(first, image_cuts), w, shapes, tiling)
+        return depth_to_space(self._transformed(first, _flipped(w), shapes, tiling), image_cuts)
 
-    def _transformed(self, x: Node, w: Node, shape: Shape, shapes: Shapes, tiling: costs.Tiling) -> Node:
+    def _transformed(self, x: Node, w: Node, shapes: Shapes, tiling: costs.Tiling) -> Node:
         vectors = ceil_div(shapes.filters, self.lanes)
         tile = best_tile(self.target, tiling.count, vectors, tallest=KNOB("TALL", 14))
         attrs = {"windows": shapes.windows, "outputs": tiling.outputs, "tile": tile}
         sides = ceil_div(vectors, tile[1]), tiling.cells, shapes.channels, tile[1] * self.lanes
         filters = Node("winograd_filters", (w,), sides, attrs)
         chunk = costs.chunk_of(tiling, shapes, tile, self.target)
+        shape = (x.shape[0], shapes.filters, *(window.count for window in shapes.windows))
         return Node("winograd_conv", (x, filters), shape, attrs | {"chunk": chunk})
 
     def _transformed_gradient(self, x: Node, dy: Node, shapes: Shapes, tiling: costs.Tiling) -> Node:

@@ -14,6 +14,7 @@ from tatamu.backends.cpu.layout import Layout
 from tatamu.graph import BATCH, Graph, Node, size_of
 from tatamu.ops import Kind, kind_of
 from tatamu.ops.elementwise import copy
+from tatamu.ops.slicing import starts_of
 from tatamu.passes.fusion import is_normalised_activation
 
 
@@ -25,9 +26,19 @@ class Arrangement:
     layouts: dict[Node, Layout]
 
     @cached_property
+    def homes(self) -> dict[Node, tuple[Node, int]]:
+        """Nodes that live in another's buffer, from this channel on."""
+        homes = {value: (weight, 0) for weight, value in self.graph.updates.items()}
+        for whole in (node for node in self.graph.nodes if node.op == "assembled"):
+            for part, starts in zip(whole.inputs, starts_of(whole.inputs, 1), strict=True):
+                homes[part] = whole, starts[1]
+        return homes
+
+    @cached_property
     def fixed(self) -> set[Node]:
         """The nodes that are the same in every run, as long as nobody writes a weight."""
-        changing = {*self.graph.inputs, *self.graph.outputs, *self.graph.updates, *self.graph.updates.values()}
+        changing = {*self.graph.inputs, *self.graph.outputs, *self.graph.updates}
+        changing |= self.homes.keys()
         for node in self.graph.nodes:
             is_open = BATCH in node.attrs.get("shape", ())
             if is_open or node.op == "pause" or not changing.isdisjoint(node.inputs):
@@ -40,6 +51,9 @@ class Arrangement:
     def leads(self, node: Node) -> bool:
         return _kind(node) is Kind.PRODUCT or node.op == "pause" or "across" in node.attrs
 
+    def stands_alone(self, node: Node) -> bool:
+        return node.op in ("pause", "assembled")
+
     def same_loops(self, a: Node, b: Node) -> bool:
         is_alike = a.shape == b.shape and self.layouts[a] == self.layouts[b]
         return is_alike and (a in self.fixed) == (b in self.fixed)
@@ -47,9 +61,12 @@ class Arrangement:
     def must_be_stored(self, node: Node, reader: Node) -> bool:
         if reader.op == "winograd_filters":
             return False
+        if reader.op.startswith("winograd") and node.op == "view":  # blocks of pixels as channels
+            return node.inputs[0].op != "permute" or bool(node.inputs[0].shape[3] % self.layouts[node].width)
         if reader.op.startswith("winograd") or _kind(reader) is Kind.WINDOW:
             return not is_normalised_activation(node)
-        return _kind(reader) is Kind.PRODUCT
+        is_first_stage = _kind(node) is _kind(reader) is Kind.REDUCTION
+        return is_first_stage or _kind(reader) is Kind.PRODUCT
 
 
 def arrange(graph: Graph, lanes: int) -> Arrangement:
@@ -75,7 +92,7 @@ def arrange(graph: Graph, lanes: int) -> Arrangement:
     return _mark_sums_across_lanes(graph, layouts)
 
 
-FAMILIES = {"direct": Kind.PRODUCT, "winograd": Kind.PRODUCT, "sparse": Kind.PRODUCT, "narrow": Kind.WINDOW}
+FAMILIES = {"direct": Kind.PRODUCT, "winograd": Kind.PRODUCT, "sparse": Kind.PRODUCT, "narrow": Kind.WINDOW, "assembled": Kind.PRODUCT}
 SPARSE_ROW = 1024  # floats of weights that lie together: a page, which memory delivers at full speed
 
 
@@ -96,7 +113,10 @@ def _follow_inputs(graph: Graph, lanes: int) -> tuple[Graph, dict[Node, Layout]]
         return copies[node, layout]
 
     def rule(node: Node) -> Node:
-        if node.op.startswith(tuple(FAMILIES)):
+        if node.op == "assembled":
+            node = replace(node, inputs=tuple(map(copy, node.inputs)))
+            layouts.update(dict.fromkeys([node, *node.inputs], Layout((0, 2, 3, 1), 1, lanes)))
+        elif node.op.startswith(tuple(FAMILIES)):
             *needs, layout = _product_layouts(node, lanes)
             node = replace(node, inputs=tuple(map(laid_out, node.inputs, needs)))
             layouts[node] = layout

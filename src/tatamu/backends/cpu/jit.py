@@ -59,8 +59,6 @@ def _machine(target: Target, triple: str = "") -> Any:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     features = [f"+{feature}" for feature in target.features]
-    if "avx2" in target.features:
-        features.append("+fast-gather")  # a hint, without which a gather becomes eight branches
     return binding.Target.from_triple(triple or binding.get_process_triple()).create_target_machine(
         features=",".join(features), opt=2, jit=True
     )

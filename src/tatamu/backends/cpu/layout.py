@@ -95,6 +95,7 @@ class View:
     def __init__(self, start: Pointer, shape: Sequence[Index], layout: Layout) -> None:
         self.start, self.shape, self.layout = start, shape, layout
         self.strides = layout.strides(shape)
+        self.ahead: int = 0  # if set, each whole vector that is read fetches the one this far on
 
     def at(self, *place: Index) -> Pointer:
         """The address of an element; for a `Ramp`, of its first lane's.
@@ -120,9 +121,18 @@ class View:
         axis, index = moving[0]
         if len(moving) == 1 and isinstance(index, Ramp):
             if axis == self.layout.blocked and index.block is not None:
+                if self.ahead:
+                    (self.at(*place) + self.ahead).prefetch()
                 return self.at(*place).load()
-            if self._is_contiguous(axis):
+            if self._is_contiguous(axis) and index.step == 1:
                 return self.at(*place).load(mask)
+            if self._is_contiguous(axis):
+                halves = (Ramp(index.k, index.start + skip) for skip in (0, index.k.lanes))
+                first, second = (
+                    self.at(*place[:axis], half, *place[axis + 1 :]).load((half >= 0) & (half < self.shape[axis]))
+                    for half in halves
+                )
+                return first.even_lanes(second)
         offsets = self._offset(place, first_lane=False)
         assert isinstance(offsets, Int)
         return self.start.gather(offsets, mask)

@@ -14,7 +14,7 @@ from tatamu.backends.cpu.targets import Target
 from tatamu.backends.cpu.threads import default_threads, team
 from tatamu.backends.program import OnPause, batch_size
 from tatamu.errors import ShapeError
-from tatamu.graph import BATCH, Array, Graph, Node, at_batch
+from tatamu.graph import BATCH, Array, Graph, Node, Shape, at_batch
 from tatamu.ops.record import check_size
 from tatamu.passes.batching import images_are_independent
 from tatamu.passes.lifetimes import place_in_arena
@@ -41,13 +41,14 @@ class CpuProgram:
         self._passed = [*self.graph.inputs, *self.graph.outputs]
         self._kept: dict[Node, Array] = {}  # from run to run
         self._is_set_up = False
+        self._last_call: tuple[list[Shape] | None, int, list[Shape]] = None, 0, []
         for node in self.graph.nodes:
             if node.op == "constant" and node.shape:
                 self._keep(node, node.attrs["value"])
         for node in (node for kernel in self._setup for node in kernel.buffers if node.inputs):
             self._kept[node] = memory.allocate(self._layouts[node].size(node.shape))
-        used = dict.fromkeys(node for kernel in self.kernels for node in kernel.group.writes)
-        known = {*self._passed, *self.graph.updates.values()}
+        used = dict.fromkeys(node for kernel in self.kernels for node in kernel.buffers)
+        known = {*self._passed, *self._kept, *self.graph.weights.values()}
         self._temporary = [node for node in used if node not in known]
         self._arena = memory.allocate(0)
         self._plans: dict[int, Plan] = {}
@@ -75,10 +76,13 @@ class CpuProgram:
         if not self._is_set_up:
             self._make_plan(self._setup, self._kept, 1).run(team(self.threads), None)
             self._is_set_up = True
-        batch = batch_size(self.graph, inputs)
-        if not batch and self._piece is None:
-            raise ShapeError("This combines the images of a batch, so it needs at least one.")
-        outputs = [np.empty(at_batch(node.shape, batch), np.float32) for node in self.graph.outputs]
+        if (shapes := [array.shape for array in inputs]) != self._last_call[0]:
+            batch = batch_size(self.graph, inputs)
+            if not batch and self._piece is None:
+                raise ShapeError("This combines the images of a batch, so it needs at least one.")
+            self._last_call = shapes, batch, [at_batch(x.shape, batch) for x in self.graph.outputs]
+        _, batch, output_shapes = self._last_call
+        outputs = [np.empty(shape, np.float32) for shape in output_shapes]
         arrays = [*map(memory.share, inputs), *outputs]
         if self._piece is None or batch <= self._piece:
             self._run(arrays, batch, on_pause)
@@ -123,7 +127,7 @@ class CpuProgram:
 
     def _place(self, sizes: dict[Node, int]) -> tuple[dict[Node, int], int]:
         whole_lines = {node: size + -size % memory.LINE for node, size in sizes.items()}
-        return place_in_arena([kernel.group for kernel in self.kernels], whole_lines)
+        return place_in_arena([kernel.buffers for kernel in self.kernels], whole_lines)
 
     def _piece_size(self) -> int:
         """How many images of a large batch to take at a time."""

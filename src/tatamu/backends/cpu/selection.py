@@ -25,9 +25,8 @@ KERNELS: dict[str, type[Kernel]] = {
 
 def select_kernels(graph: Graph, target: Target, batch: int) -> tuple[Arrangement, list[Kernel]]:
     arranged = arrange(choose_algorithms(graph, target, batch), target.lanes)
-    homes = {value: weight for weight, value in arranged.graph.updates.items()}
-    setting = Setting(target, batch, arranged.layouts, homes)
-    groups = fuse(arranged.graph, arranged)
+    setting = Setting(target, batch, arranged.layouts, arranged.homes)
+    groups = (group for group in fuse(arranged.graph, arranged) if group.members[0].op != "assembled")
     return arranged, [KERNELS.get(group.members[0].op, Sweep)(group, setting) for group in groups]
 
 

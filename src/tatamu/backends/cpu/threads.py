@@ -85,10 +85,10 @@ def team(size: int) -> Team:
         if not hasattr(_solo, "team"):
             _solo.team = Team(1)
         return _solo.team
-    with _hiring:
-        if size not in _teams:
-            _teams[size] = Team(size)
-        return _teams[size]
+    if size not in _teams:
+        with _hiring:
+            _teams[size] = _teams.get(size) or Team(size)
+    return _teams[size]
 
 
 _solo, _hiring = threading.local(), threading.Lock()

@@ -179,8 +179,8 @@ class Writer:
     def _flatten(self, node: Node, x: str, **_: Any) -> str:
         return self.emit("Flatten", x, axis=1)
 
-    def _cat(self, node: Node, *parts: str, dim: int) -> str:
-        return self.emit("Concat", *parts, axis=dim)
+    def _join(self, node: Node, *parts: str, axis: int) -> str:
+        return self.emit("Concat", *parts, axis=axis)
 
     def _mean(self, node: Node, x: str, *, dim: Shape | None = None, keepdim: bool = False) -> str:
         return x if dim == () else self.emit("ReduceMean", x, axes=dim, keepdims=int(keepdim))

@@ -79,7 +79,7 @@ class Builder(Emitter):
 
     def block(self, number: Index) -> Ramp:
         """The places of block `number`, where an axis is cut into vectors."""
-        return Ramp(self, number * self.lanes, number)
+        return Ramp(self, number * self.lanes, block=number)
 
     def range(self, start: Index, stop: Index | None = None, step: Index = 1) -> Iterator[Index]:
         """A loop in the compiled code. Its Python body runs once."""

@@ -122,22 +122,40 @@ class Int(Value):
 
 
 class Ramp(Int):
-    """start, start + 1, start + 2, ... across the lanes: places that one vector load can reach.
+    """start, start + step, start + 2 step, ... across the lanes: places that vector loads reach.
 
     `block` is set only while the ramp is exactly that block of `lanes` places along an axis.
     """
 
-    def __init__(self, k: Emitter, start: Index, block: Index | None = None) -> None:
-        self.k, self.start, self.block = k, start, block
+    def __init__(self, k: Emitter, start: Index, step: int = 1, block: Index | None = None) -> None:
+        self.k, self.start, self.step, self.block = k, start, step, block
 
     @property
     def ir(self) -> IR:
-        return (Int(self.k, self.k.vector(I32)(list(range(self.k.lanes)))) + self.start).ir
+        offsets = self.k.vector(I32)([lane * self.step for lane in range(self.k.lanes)])
+        return (Int(self.k, offsets) + self.start).ir
 
     def __add__(self, other: Index) -> Int:
         if varies(other):
             return self._arithmetic("add", other)
-        return self if _is(other, 0) else Ramp(self.k, self.start + other)
+        return self if _is(other, 0) else Ramp(self.k, self.start + other, self.step)
+
+    def __mul__(self, other: Index) -> Index:
+        if _is(other, 2) and self.step == 1:
+            return Ramp(self.k, self.start * 2, step=2)
+        return super().__mul__(other)
+
+    def __floordiv__(self, other: Index) -> Int:
+        if self.block is None or isinstance(other, Int) or other % self.k.lanes:
+            return super().__floordiv__(other)
+        return (Int(self.k, I64(0)) + self.block) // (other // self.k.lanes)
+
+    def __mod__(self, other: Index) -> Index:
+        """An axis that is split at whole blocks keeps them."""
+        if self.block is None or isinstance(other, Int) or other % self.k.lanes:
+            return super().__mod__(other)
+        block = self.block % (other // self.k.lanes)
+        return Ramp(self.k, block * self.k.lanes, block=block)
 
 
 class Float(Value):
@@ -214,6 +232,11 @@ class Float(Value):
         """Lane i takes the value of lane i xor `distance`."""
         order = self.k.vector(I32)([lane ^ distance for lane in range(self.k.lanes)])
         return Float(self.k, self.k.emit.shuffle_vector(self.ir, self.ir, order))
+
+    def even_lanes(self, following: Float) -> Float:
+        """Every other lane of this vector, and then of the next."""
+        order = self.k.vector(I32)(list(range(0, 2 * self.k.lanes, 2)))
+        return Float(self.k, self.k.emit.shuffle_vector(self.ir, following.ir, order))
 
     def to_int(self) -> Int:
         return Int(self.k, self.k.emit.fptosi(self.ir, self.k.vector(I32)))

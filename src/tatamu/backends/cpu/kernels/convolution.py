@@ -16,6 +16,7 @@ from tatamu.backends.cpu.dsl import (
     Float,
     Index,
     Pointer,
+    Variable,
     ceil_div,
     maximum,
     minimum,
@@ -24,7 +25,9 @@ from tatamu.backends.cpu.dsl import (
 from tatamu.backends.cpu.kernels.kernel import Kernel, Setting
 from tatamu.backends.cpu.kernels.point import Scope
 from tatamu.backends.cpu.kernels.rules import across_lanes
-from tatamu.backends.cpu.kernels.tile import Lookahead, Tile, panels
+from tatamu.backends.cpu.kernels.tile import Stream, Tile, panels, weights_ahead
+from tatamu.backends.cpu.memory import LINE
+from tatamu.backends.cpu.costs import KNOB
 from tatamu.graph import Sliding, at_batch, size_of
 from tatamu.passes.fusion import Group
 
@@ -171,12 +174,13 @@ class Convolution(Direct):
         read_weight = Pointer.broadcast if self.along_batch else Pointer.load
         (down, along), outer = self.windows, unravel(stage, self.stages)
 
-        lookahead = None
+        weights_stream = None
         if not self.along_batch and math.prod(self.phases) == 1 and self.tiles > 1:
             row_tap, column_tap, block = (*outer, 0, 0, 0)[:3]
             here = weights.at(*filters[0], row_tap, column_tap) + block * (self.block * self.width)
             steps = math.prod(self.loops) * self.block
-            lookahead = Lookahead(k, here + steps * self.width, steps, self.width, number, self.tiles)
+            weights_stream = weights_ahead(here + steps * self.width, steps, self.width, number, self.tiles)
+        step = Variable(k.integer(0))
 
         for inner in k.product(*self.loops):
             row_step, column_step, block = (*outer, *inner)
@@ -200,8 +204,22 @@ class Convolution(Direct):
                         [first + c * weights.step(self.depth_axis) for first in firsts],
                         read_weight,
                     )
-                    if lookahead:
-                        lookahead.step()
+                    if weights_stream:
+                        weights_stream.fetch(step.value)
+                    if not self.along_batch and math.prod(map(self.steps, self.windows)) == 1:
+                        self._fetch_images(scope, step.value, pixels[0], filters[0], cells[-1])
+                    step.value += 1
+
+    def _fetch_images(self, scope: Scope, step: Index, pixel: Pixel, filter_: Sequence[Index], last_cell: Pointer) -> None:
+        """A 1x1 layer does little for each value that it loads. So fetch the next tile's input,
+        and whatever is added to this tile's result."""
+        if all(window.size == window.count for window in self.windows):
+            Stream(last_cell + self.depth, self.rows).fetch(step)
+        (n, y, x), channel = pixel, filter_[1 - self.depth_axis]
+        row, line = unravel(step, [0, self.rows, ceil_div(self.width, LINE)])[1:]
+        for node, view in scope.reads.items():
+            if node.shape == self.first.shape and node is not self.source:
+                (view.at(n, channel, y, x + row * self.phases[1]) + line * LINE).prefetch()
 
 
 class InputGradient(Convolution):
@@ -251,7 +269,7 @@ class WeightGradient(Direct):
         self.workspace = self.item_tiles * self.rows * self.item_panels * self.width
         rows = min(self.item_tiles * self.rows, self.filter[-1]) * (self.lanes if self.along_batch else 1)
         line = self.windows[1].count * (rows + self.item_panels * self.width)
-        self.stage_lines = max(1, cache // 4 // line)
+        self.stage_lines = max(1, cache // KNOB("ST", 4) // line)
 
     def grid(self, batch: Index) -> Sequence[Index]:
         blocks = ceil_div(self.panels, self.item_panels), ceil_div(self.row_tiles, self.item_tiles)
@@ -280,15 +298,19 @@ class WeightGradient(Direct):
                     with k.when(stage > 0):
                         tile.load(parked, self.width)
                     weights = [self._weight(run, first + i) for i in range(self.rows)]
-                    self._multiply(scope, tile, weights, channels, group, some_lines)
+                    self._multiply(scope, tile, weights, channels, group, some_lines, t)
                     with k.when(stage < stages - 1):
                         tile.store(parked, self.width)
                     with k.when(stage == stages - 1):
                         for row, sums in tile.finished_rows(minimum(self.run - first, self.rows)):
-                            i, j, c = self._weight(run, first + row)
+                            weight = self._weight(run, first + row)
                             for channel, total in zip(channels, sums, strict=True):
-                                place = (slice_,) * (self.slices > 1) + (channel, c, i, j)
+                                place = self._place(slice_, channel, weight)
                                 self.finish(scope, place, across_lanes(total) if self.along_batch else total)
+
+    def _place(self, slice_: Index, filter_: Index, weight: Sequence[Index]) -> Sequence[Index]:
+        i, j, channel = weight
+        return (slice_,) * (self.slices > 1) + (filter_, channel, i, j)
 
     def _weight(self, run: Index, number: Index) -> Sequence[Index]:
         """Its tap and channel."""
@@ -302,13 +324,14 @@ class WeightGradient(Direct):
         channels: Sequence[Index],
         group: Index,
         lines: tuple[Index, Index],
+        number: Index,
     ) -> None:
         k, x, dy = scope.k, scope.reads[self.x], scope.reads[self.dy]
         (down, along), (row_tap, column_tap, _) = self.windows, weights[0]
         first_channel = group * self.filter[-1]
         for line in k.range(*lines):
-            number, row = unravel(line, [0, down.count])
-            n = self.image(scope, number)
+            image, row = unravel(line, [0, down.count])
+            n = self.image(scope, image)
             with k.when(down.is_inside(row, row_tap)):
                 for column in k.range(*_windows_inside(along, column_tap)):
                     cells = [
@@ -317,6 +340,10 @@ class WeightGradient(Direct):
                     ]
                     gradients = [dy.at(n, channel, row, column) for channel in channels]
                     tile.add_product(cells, self.read_images, gradients, Pointer.load)
+                    if not self.along_batch and len(self.x.shape) == 4:  # the same, a stage on
+                        (cells[0] + self.stage_lines * down.stride * x.step(2)).prefetch()
+                        vector = number % tile.columns * self.lanes
+                        (gradients[0] + self.stage_lines * dy.step(2) + vector).prefetch()
 
 
 def _even_share(count: int, most: int) -> int:

@@ -78,7 +78,7 @@ def _is_whole(x: Float) -> Condition:
 
 def larger(a: Float, b: Float) -> Float:
     """Keeps a NaN from either side, unlike the CPU's own maximum."""
-    return choose((b > a) | b.is_nan(), b, a)
+    return choose(b.is_nan(), b, choose(b > a, b, a))
 
 
 def truth(condition: Bool) -> Float:

@@ -24,7 +24,7 @@ class Setting:
     target: Target
     typical_batch: int
     layouts: Mapping[Node, Layout]
-    homes: Mapping[Node, Node]  # each updated value lives in the buffer of the weight it replaces
+    homes: Mapping[Node, tuple[Node, int]]  # for a node in another's buffer: whose, at which channel
 
 
 class Kernel:
@@ -35,12 +35,8 @@ class Kernel:
         self.group, self.setting = group, setting
         self.first = group.members[0]
         self.lanes = setting.target.lanes
-        homes = [setting.homes.get(node, node) for node in group.reads + group.writes]
-        self.buffers = list(dict.fromkeys(homes))
-        self._buffer_numbers = {
-            node: self.buffers.index(home)
-            for node, home in zip(group.reads + group.writes, homes, strict=True)
-        }
+        self._homes = {n: setting.homes.get(n, (n, 0)) for n in group.reads + group.writes}
+        self.buffers = list(dict.fromkeys(home for home, _ in self._homes.values()))
 
     @property
     def algorithm(self) -> str:
@@ -84,17 +80,13 @@ class Kernel:
         """
 
         def body(k: Builder, batch: Int, start: Int, stop: Int, *buffers: Pointer) -> None:
-            def views(nodes: Sequence[Node]) -> dict[Node, View]:
-                return {
-                    node: View(
-                        buffers[self._buffer_numbers[node]],
-                        at_batch(node.shape, batch),
-                        self.setting.layouts[node],
-                    )
-                    for node in nodes
-                }
+            def view(node: Node) -> View:
+                home, first_channel = self._homes[node]
+                start = buffers[self.buffers.index(home)] + first_channel
+                return View(start, at_batch(home.shape, batch), self.setting.layouts[home])
 
-            scope = Scope(k, batch, buffers[-1], views(self.group.reads), views(self.group.writes), RULES)
+            reads, writes = ({n: view(n) for n in ns} for ns in (self.group.reads, self.group.writes))
+            scope = Scope(k, batch, buffers[-1], reads, writes, RULES)
             self.write_items(scope, start, stop)
 
         *own, first_workspace = (addresses + (slots + i).read() for i in range(len(self.buffers) + 1))
@@ -120,7 +112,7 @@ class Kernel:
     def description(self) -> str:
         """Everything that the code depends on. Kernels with the same description share it."""
         numbers = {node: i for i, node in enumerate(self.group.reads + self.computed)}
-        lines = [f"{type(self).__name__} near batch {self.setting.typical_batch}"]
+        lines = [f"{type(self).__name__} near batch {self.setting.typical_batch}", __import__("os").environ.get("TAG", "")]
         for node in self.computed:
             attrs = {
                 name: float(value) if name == "value" else value
@@ -128,7 +120,8 @@ class Kernel:
                 if name != "name"
             }
             lines.append(f"{node.op} {[numbers[x] for x in node.inputs]} {node.shape} {attrs}")
-        for node, buffer in self._buffer_numbers.items():
-            lines.append(f"{numbers[node]} {node.shape} in {buffer} {self.setting.layouts[node]}")
+        for node, (home, first_channel) in self._homes.items():
+            buffer = self.buffers.index(home), home.shape, self.setting.layouts[home]
+            lines.append(f"{numbers[node]} {node.shape} at {first_channel} of {buffer}")
         lines.append(f"loops over {self.setting.layouts[self.first]}")
         return "\n".join(lines)

@@ -88,7 +88,7 @@ class Point:
         for index, in_range in zip(place, inside, strict=True):
             if varies(in_range):
                 mask = mask & in_range
-                safe.append(Ramp(index.k, index.start) if isinstance(index, Ramp) else index)
+                safe.append(Ramp(index.k, index.start, index.step) if isinstance(index, Ramp) else index)
             else:
                 safe.append(choose(in_range, index, 0))
         return Point(self.scope, tuple(safe), mask)

@@ -16,15 +16,18 @@ from tatamu.backends.cpu.dsl import (
     Float,
     Index,
     Int,
+    Ramp,
     Variable,
     ceil_div,
     choose,
+    maximum,
     minimum,
+    varies,
     unravel,
 )
 from tatamu.backends.cpu.kernels.functions import larger
 from tatamu.backends.cpu.kernels.point import Point, Rule
-from tatamu.graph import Array, Node, Shape, Windows
+from tatamu.graph import Array, Node, Shape, Sliding, Windows
 from tatamu.ops.dropout import scramble
 
 UNROLLED = 9  # loops of up to this many steps in all are written out
@@ -34,6 +37,7 @@ Combine = Callable[[Float, Float], Float]
 FOLDS: dict[str, tuple[float, Combine]] = {
     "reduce_sum": (0.0, operator.add),
     "reduce_max": (-math.inf, larger),
+    "max_of_numbers": (-math.inf, lambda a, b: choose(b > a, b, a)),
 }
 
 
@@ -116,12 +120,22 @@ def view(point: Point, x: Node, *, shape: Shape) -> Float:
     for axes, old_axes in zip(_runs(shape, x.shape), _runs(x.shape, shape), strict=True):
         number: Index = 0
         for axis in axes:
-            number = number * sides[axis] + point.place[axis]
+            number = _append(number, sides[axis], point.place[axis])
         for axis, index in zip(
             old_axes, unravel(number, [old_sides[a] for a in old_axes]), strict=True
         ):
             place[axis] = index
     return point.moved(*place)[x]
+
+
+def _append(number: Index, side: Index, index: Index) -> Index:
+    """number * side + index. Axes that are joined at whole blocks keep them."""
+    if isinstance(index, Ramp) and index.block is not None and not varies(number):
+        lanes = index.k.lanes
+        if isinstance(side, int) and side % lanes == 0:
+            block = number * (side // lanes) + index.block
+            return Ramp(index.k, block * lanes, block=block)
+    return number * side + index
 
 
 def _runs(shape: Shape, other: Shape) -> Iterator[list[int]]:
@@ -208,17 +222,35 @@ def _over(
     return point.moved_if([point.place[0], channel, *place], [True, True, *covers]), taps, covers
 
 
-def pool(op: str, point: Point, x: Node, *, windows: Windows) -> Float:
+def sum_pool(point: Point, x: Node, *, windows: Windows) -> Float:
     def term(*taps: Index) -> Float:
         cell, inside = _under(point, point.place, windows, taps)
-        return choose(inside, cell[x], FOLDS[op][0])
+        return choose(inside, cell[x], 0)
 
-    return fold(point.scope.k, op, [window.taps for window in windows], term)
+    return fold(point.scope.k, "reduce_sum", [window.taps for window in windows], term)
+
+
+def max_pool(point: Point, x: Node, *, windows: Windows) -> Float:
+    is_solid = all(isinstance(window, Sliding) and window.dilation == 1 for window in windows)
+
+    def term(*taps: Index) -> Float:
+        if not is_solid or any(map(varies, point.place[2:])):
+            cell, inside = _under(point, point.place, windows, taps)
+            return choose(inside, cell[x], -math.inf)
+        # Seeing a cell twice does not change a maximum, so the edge stands in for the padding.
+        parts = zip(windows, point.place[2:], taps, strict=True)
+        nearest = (maximum(minimum(w.position(i, tap), w.size - 1), 0) for w, i, tap in parts)
+        return point.moved(*point.place[:2], *nearest)[x]
+
+    # The CPU's own maximum drops NaN. A sum of squares is NaN only if a cell is, and comes free.
+    k, counts = point.scope.k, [window.taps for window in windows]
+    squares = fold(k, "reduce_sum", counts, lambda *taps: (value := term(*taps)) * value)
+    return choose(squares.is_nan(), squares, fold(k, "max_of_numbers", counts, term))
 
 
 def max_pool_winners(point: Point, x: Node, *, windows: Windows) -> Float:
     """The lowest number of a tap that holds the maximum, as the highest of their negatives."""
-    k, largest = point.scope.k, pool("reduce_max", point, x, windows=windows)
+    k, largest = point.scope.k, max_pool(point, x, windows=windows)
 
     def term(row: Index, column: Index) -> Float:
         cell, inside = _under(point, point.place, windows, (row, column))
@@ -312,8 +344,8 @@ RULES: dict[str, Rule] = {
     "embed": embed,
     "reduce_sum": functools.partial(reduce, "reduce_sum"),
     "reduce_max": functools.partial(reduce, "reduce_max"),
-    "sum_pool": functools.partial(pool, "reduce_sum"),
-    "max_pool": functools.partial(pool, "reduce_max"),
+    "sum_pool": sum_pool,
+    "max_pool": max_pool,
     "max_pool_winners": max_pool_winners,
     "sum_pool_grad": pool_grad,
     "max_pool_grad": pool_grad,

@@ -7,6 +7,7 @@ from typing import Any
 from tatamu.backends.cpu.dsl import Index, ceil_div, minimum
 from tatamu.backends.cpu.kernels.kernel import Kernel, Setting
 from tatamu.backends.cpu.kernels.point import Scope
+from tatamu.backends.cpu.costs import KNOB
 from tatamu.graph import Node, at_batch
 from tatamu.passes.fusion import Group
 
@@ -46,11 +47,21 @@ class Sweep(Kernel):
     def write_item(self, scope: Scope, *item: Index) -> None:
         k, extents = scope.k, self._extents(scope.batch)
 
+        self._fetch_ahead(scope)
         start = item[-1] * self.piece
         for index in k.range(start, minimum(start + self.piece, extents[self.cut])):
             for inner in k.product(*extents[self.cut + 1 :]):
                 indices = dict(zip(self.order, (*item[:-1], index, *inner), strict=False))
                 self._visit(scope, [indices[axis] for axis in sorted(indices)])
+
+    def _fetch_ahead(self, scope: Scope) -> None:
+        """A sum along a line strides through it again and again, which a CPU does not foresee."""
+        if self.first.op == "reduce_sum" and KNOB("AHEAD", 1):
+            (x,), axes = self.first.inputs, self.first.attrs["axes"]
+            stretch = math.prod(x.shape[a] for a in {1, *axes} if a < len(x.shape))
+            for node, view in scope.reads.items():
+                if node.shape == x.shape and view.layout.blocked == 1 and 0 not in axes:
+                    view.ahead = stretch
 
     def _visit(self, scope: Scope, place: list[Index]) -> None:
         shape, axis = self.first.shape, self.vector_axis

@@ -5,11 +5,33 @@ each step adds an outer product to it: rows + columns loads feed rows * columns 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from tatamu.backends.cpu.dsl import Builder, Float, Index, Pointer, Variable, ceil_div, minimum
 from tatamu.backends.cpu.memory import LINE
 
 Read = Callable[[Pointer], Float]  # a whole vector, or one number in every lane
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Memory to fetch while the microkernel runs, a little at each step. All at once would stall it."""
+
+    start: Pointer
+    rate: int  # floats a step
+
+    def fetch(self, step: Index) -> None:
+        for line in range(0, self.rate, LINE):
+            (self.start + step * self.rate + line).prefetch()
+
+
+def weights_ahead(upcoming: Pointer, steps: int, width: int, tile: Index, tiles: int) -> Stream:
+    """While `tiles` tiles use one block of weights, each fetches its share of the next block.
+
+    Otherwise the first tile would wait for memory, and the rest would leave it idle.
+    """
+    rate = ceil_div(width, tiles)
+    return Stream(upcoming + tile * (steps * rate), rate)
 
 
 class Tile:
@@ -38,15 +60,15 @@ class Tile:
         a_strides: tuple[int, int],
         b: Pointer,
         b_stride: int,
-        lookahead: "Lookahead | None" = None,
+        streams: Sequence[Stream] = (),
     ) -> None:
         """sums += a @ b, for matrices with these strides between rows and, for a, columns."""
         for step in self.k.range(depth):
             rows = [a + step * a_strides[1] + i * a_strides[0] for i in range(self.rows)]
             columns = [b + step * b_stride + j * self.k.lanes for j in range(self.columns)]
             self.add_product(rows, Pointer.broadcast, columns, Pointer.load)
-            if lookahead:
-                lookahead.step()
+            for stream in streams:
+                stream.fetch(step)
 
     def _in_memory(self, start: Pointer, stride: int) -> Iterator[tuple[Variable[Float], Pointer]]:
         for i, line in enumerate(self.sums):
@@ -67,23 +89,6 @@ class Tile:
         self.store(parked := k.scratch(self.rows * stride), stride)
         for i in k.range(count):
             yield i, [(parked + i * stride + j * k.lanes).load() for j in range(self.columns)]
-
-
-class Lookahead:
-    """While several tiles use one block of weights, fetches the next, a line or so at each step.
-
-    Otherwise the first tile would wait for memory, and the rest would leave it idle.
-    """
-
-    def __init__(self, k: Builder, upcoming: Pointer, steps: int, width: int, tile: Index, tiles: int):
-        self.upcoming, self.lines = upcoming, ceil_div(width, LINE * tiles)
-        share = steps * self.lines * LINE
-        self.offset = Variable(k.integer(minimum(tile, ceil_div(steps * width, share) - 1) * share))
-
-    def step(self) -> None:
-        for line in range(self.lines):
-            (self.upcoming + self.offset.value + line * LINE).prefetch()
-        self.offset.value += self.lines * LINE
 
 
 def panels(k: Builder, number: Index, columns: int, width: int) -> Iterator[int]:

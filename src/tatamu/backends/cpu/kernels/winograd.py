@@ -12,7 +12,7 @@ from typing import Any
 from tatamu.backends.cpu.dsl import Float, Index, Pointer, ceil_div, choose, maximum, minimum, unravel
 from tatamu.backends.cpu.kernels.kernel import Kernel, Setting
 from tatamu.backends.cpu.kernels.point import Scope
-from tatamu.backends.cpu.kernels.tile import Lookahead, Tile, panels
+from tatamu.backends.cpu.kernels.tile import Stream, Tile, panels, weights_ahead
 from tatamu.backends.cpu.kernels.transforms import ROOM, transform_tile, transforms
 from tatamu.backends.cpu.memory import LINE
 from tatamu.graph import Array, Node, Sliding, at_batch
@@ -164,19 +164,36 @@ class Winograd(Transformed):
             self.transform_input(scope, some_tiles, (0, ceil_div(self.depth, self.lanes)), self.inputs)
             done = chunk * self.panels
             for panel in k.range(maximum(start - done, 0), minimum(stop - done, self.panels)):
-                self._multiply(scope, panel, some_tiles[1])
+                self._multiply(scope, panel, some_tiles)
                 self._transform_back(scope, panel, some_tiles)
 
-    def _multiply(self, scope: Scope, panel: Index, tiles: Index) -> None:
+    def _multiply(self, scope: Scope, panel: Index, tiles: tuple[Index, Index]) -> None:
         k, vectors = scope.k, ceil_div(self.first.shape[1], self.lanes)
         for width in panels(k, panel, vectors, self.columns):
-            for cell, number in k.product(self.cells, ceil_div(tiles, self.rows)):
+            for cell, number in k.product(self.cells, ceil_div(tiles[1], self.rows)):
+                streams = self._fetch_ahead(scope, tiles, (panel * self.cells + cell) * ceil_div(tiles[1], self.rows) + number)
                 filters = scope.reads[self.filters].at(panel, cell, 0, 0)
                 upcoming, passes = filters + self.depth * self.width, self.most_tiles // self.rows
-                lookahead = Lookahead(k, upcoming, self.depth, self.width, number, passes)
+                streams.append(weights_ahead(upcoming, self.depth, self.width, number, passes))
                 inputs, tile = self.inputs.at(scope, cell, number * self.rows), Tile(k, self.rows, width)
-                tile.add_matrix_product(self.depth, inputs, (self.inputs.stride, 1), filters, self.width, lookahead)
+                tile.add_matrix_product(self.depth, inputs, (self.inputs.stride, 1), filters, self.width, streams)
                 tile.store(self.products.at(scope, cell, number * self.rows), self.products.stride)
+
+    def _fetch_ahead(self, scope: Scope, tiles: tuple[Index, Index], done: Index) -> list[Stream]:
+        """The products leave memory idle. Meanwhile, fetch the images that the next chunk touches.
+
+        `done` counts the microkernel's passes in this chunk, over all panels.
+        """
+        if self.inputs.end > self.setting.target.cache * 0.6:
+            return []  # they would not stay
+        reads = (view for node, view in scope.reads.items() if node.shape in (self.x.shape, self.first.shape))
+        streams, per_image = [], math.prod(self.tiling)
+        for view in (*reads, *scope.writes.values()):
+            per_tile = view.step(0) // per_image
+            per_pass = per_tile * self.rows // (self.cells * self.panels)
+            first = tiles[0] + tiles[1] + self.tiling[1] // 2
+            streams.append(Stream(view.start + first * per_tile + done * per_pass, ceil_div(per_pass, self.depth)))
+        return streams
 
     def _transform_back(self, scope: Scope, panel: Index, tiles: tuple[Index, Index]) -> None:
         k, (_, filters, height, width), first = scope.k, self.first.shape, panel * self.columns
