@@ -9,7 +9,14 @@ import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for the PyTorch twins
 
-NETWORKS = {"lenet5": 128, "alexnet": 32, "vgg16": 8, "googlenet": 16, "resnet18": 32, "resnet50": 16}
+NETWORKS = {
+    "lenet5": 128,
+    "alexnet": 32,
+    "vgg16": 8,
+    "googlenet": 16,
+    "resnet18": 32,
+    "resnet50": 16,
+}
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,10 @@ class Case:
 
     def __str__(self) -> str:
         return self.network + (" at " + "x".join(map(str, self.image)) if self.image else "")
+
+    def suits(self, engine: str) -> bool:
+        """tatamu has no MobileNet of its own, and ncnn no L2 pooling."""
+        return (self.network, engine) not in [("mobilenet_v2", "tatamu"), ("l2_pool", "ncnn")]
 
     def inputs(self) -> tuple[np.ndarray, np.ndarray]:
         rng = np.random.default_rng(0)

@@ -16,13 +16,18 @@ def tatamu(case, folder, threads, avx2, from_onnx=False):
 
     import tatamu
 
-    (x, labels), options = case.inputs(), {"threads": threads, "device": "cpu:avx2" if avx2 else "cpu"}
+    (x, labels), options = (
+        case.inputs(),
+        {"threads": threads, "device": "cpu:avx2" if avx2 else "cpu"},
+    )
     if from_onnx:
         net = tatamu.load_onnx(case.file(folder, ".onnx"))
     else:
         is_built_in = case.network in tatamu.models.ARCHITECTURES
         net = tatamu.create_model(case.network) if is_built_in else layers(tatamu.nn, case.network)
-        net.load_state_dict(safetensors.numpy.load_file(case.file(folder, ".safetensors")), strict=False)
+        net.load_state_dict(
+            safetensors.numpy.load_file(case.file(folder, ".safetensors")), strict=False
+        )
     if not case.trains:
         return partial(tatamu.compile(net, **options), x)
     for _, module in net.named_modules():
@@ -71,7 +76,9 @@ def onnx_runtime(case, folder, threads, avx2):
     options, x = onnxruntime.SessionOptions(), case.inputs()[0]
     options.intra_op_num_threads = threads
     options.add_free_dimension_override_by_name("batch", case.batch)
-    session = onnxruntime.InferenceSession(case.file(folder, ".onnx"), options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(
+        case.file(folder, ".onnx"), options, ["CPUExecutionProvider"]
+    )
     return lambda: session.run(None, {"x": x})[0]
 
 
@@ -82,7 +89,9 @@ def openvino(case, folder, threads, avx2):
     model = core.read_model(case.file(folder, ".onnx"))
     model.reshape(list(x.shape))
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
-    request = core.compile_model(model, "CPU", settings | {"PERFORMANCE_HINT": "LATENCY"}).create_infer_request()
+    request = core.compile_model(
+        model, "CPU", settings | {"PERFORMANCE_HINT": "LATENCY"}
+    ).create_infer_request()
     return lambda: request.infer([x], share_inputs=True, share_outputs=True)[0]
 
 

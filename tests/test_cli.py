@@ -139,3 +139,12 @@ def test_the_other_sets_train(name, least, datasets, tmp_path):
         > least
     )
     assert "does not know" in command("evaluate", tmp_path, "digits").stderr
+
+
+def test_summary_with_a_profile():
+    table = command("summary", "resnet20", "--profile", "--size", 64, "--batch-size", 2).stdout
+    assert re.search(
+        r"layer3.1.conv1, layer3.1.bn1, layer3.1 +Winograd \dx\d +[\d.]+ +[\d.]+% +[\d.]+%", table
+    )
+    shares = [float(share) for share in re.findall(r"\d\.\d{3} +([\d.]+)%", table)]
+    assert sum(shares) == pytest.approx(100, abs=2)

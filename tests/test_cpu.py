@@ -15,10 +15,9 @@ from tatamu.backends.cpu import threads
 from tatamu.backends.cpu.dsl import Pointer
 from tatamu.backends.cpu.jit import Function, Library, compile_function
 from tatamu.backends.cpu.program import CpuProgram
-from tatamu.backends.cpu.selection import function_of, select_kernels
 from tatamu.backends.cpu.scheduler import SERVE
+from tatamu.backends.cpu.selection import function_of, select_kernels
 from tatamu.backends.cpu.targets import TARGETS, usable_targets
-from tatamu.nn import functional as F
 
 NETWORK = """
 import numpy as np, tatamu
@@ -113,8 +112,13 @@ def test_forked_children_get_threads_of_their_own():
     """)
 
 
-def test_the_callers_floating_point_mode_is_left_alone():
-    assert F.relu(np.float32([1e-40]))[0] == 0
+@pytest.mark.parametrize("threads", [1, 3])
+def test_every_thread_flushes_subnormals_and_the_caller_keeps_its_mode(threads):
+    """Subnormal numbers would make many CPUs a hundred times slower."""
+    layer, x = tatamu.nn.Conv2d(64, 64, 3, padding=1, bias=False), np.ones((4, 64, 56, 56))
+    for weight, pixel in (1e-40, 1e20), (1e20, 1e-40):
+        layer.weight.data = np.full(layer.weight.shape, weight)
+        assert not tatamu.compile(layer, threads=threads)(x * pixel).any()
     assert np.float32(1e-40) * np.float32(2) > 0
 
 
@@ -155,3 +159,17 @@ def test_other_targets_and_versions_have_entries_of_their_own(tmp_path):
         script(text, TATAMU_CACHE=tmp_path)
         counts.append(len(list((tmp_path / "kernels").iterdir())))
     assert counts[0] + (len(usable_targets()) > 1) <= counts[1] < counts[2]
+
+
+def test_memory_levels_off_over_many_image_sizes():
+    script("""
+        def megabytes():
+            return int(open("/proc/self/statm").read().split()[1]) * 4096 / 1e6
+        net = nn.Sequential(nn.Conv2d(3, 16, 3), nn.ReLU())
+        sizes = {tuple(size) for size in np.random.default_rng(0).integers(32, 129, (330, 2))}
+        for number, size in enumerate(sorted(sizes, key=np.prod, reverse=True)[:300]):
+            net(np.zeros((1, 3, *size), np.float32))
+            if number == 99:
+                before = megabytes()
+        assert number == 299 and megabytes() - before < 50, megabytes() - before
+    """)

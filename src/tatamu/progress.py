@@ -1,10 +1,12 @@
 """Progress bars and remarks, all on stderr."""
 
+import functools
 import sys
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Reporter:
         if not (self.is_on and sys.stderr.isatty()):
             yield lambda done, total: None
             return
-        from rich import console, progress
+        from rich import progress
 
         columns = (
             progress.TextColumn("{task.description}", markup=False),
@@ -29,12 +31,19 @@ class Reporter:
             progress.TaskProgressColumn(),
             progress.TimeRemainingColumn(),
         )
-        stderr = console.Console(stderr=True)
         with progress.Progress(
-            *columns, console=stderr, transient=True, redirect_stdout=False
+            *columns, console=_console(), transient=True, redirect_stdout=False
         ) as bars:
             task = bars.add_task(printable(title), total=None)
             yield lambda done, total: bars.update(task, completed=done, total=total or None)
+
+
+@functools.cache
+def _console() -> Any:
+    """One for all bars, so that one may appear within another."""
+    from rich.console import Console
+
+    return Console(stderr=True)
 
 
 SILENT = Reporter(is_on=False)

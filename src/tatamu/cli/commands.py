@@ -8,9 +8,11 @@ import typer
 
 from tatamu.api import fit, load
 from tatamu.api.loading import network_and_shape
+from tatamu.backends import Engine
 from tatamu.cli import printing
 from tatamu.data.sources import SHIPPED, Dataset
 from tatamu.errors import DataError, SettingError
+from tatamu.explain.profile import profile
 from tatamu.explain.summary import summarise
 from tatamu.training.run_folder import MODEL, unused_folder
 
@@ -145,10 +147,17 @@ def predict(
 def summary(
     model: ModelName,
     size: Annotated[int | None, typer.Option(min=1, help="The images' height and width.")] = None,
+    timed: Annotated[bool, typer.Option("--profile", help="Time each kernel instead.")] = False,
+    batch_size: Annotated[int, typer.Option(min=1, help="With --profile: images at a time.")] = 1,
+    threads: Threads = None,
+    device: Device = "cpu",
 ) -> None:
     """List the layers: output shapes, parameters, multiply-adds and receptive fields."""
     network, shape = network_and_shape(model, size)
-    printing.summary(summarise(network, shape), shape, network.parameter_count())
+    if timed:
+        printing.profile(profile(network, shape, batch_size, Engine(device, threads=threads)))
+    else:
+        printing.summary(summarise(network, shape), shape, network.parameter_count())
 
 
 @app.command()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tatamu.api import Prediction
 from tatamu.errors import TatamuError
+from tatamu.explain.profile import KernelTime
 from tatamu.explain.summary import Row
 from tatamu.files import write_whole
 from tatamu.graph import Shape
@@ -117,3 +118,19 @@ def summary(rows: Sequence[Row], input_shape: Shape, parameters: int) -> None:
         ],
         text_columns=2,
     )
+
+
+def profile(kernels: Sequence[KernelTime]) -> None:
+    total = sum(kernel.seconds for kernel in kernels)
+    rows = [
+        [
+            ", ".join(k.layers),
+            k.algorithm,
+            f"{k.seconds * 1e3:.3f}",
+            _percent(k.seconds / total),
+            _percent(k.share_of_peak),
+        ]
+        for k in kernels
+    ]
+    header = ["Layers", "Algorithm", "ms", "Of the time", "Of peak"]
+    table([header, *rows, ["Total", "", f"{total * 1e3:.3f}", "", ""]], text_columns=2)

@@ -70,8 +70,17 @@ class Graph:
         for old in self.nodes:
             node = replace(old, inputs=tuple(new[source] for source in old.inputs))
             new[old] = rule(node) or node
+            _pass_on_path(node, new[old])
         return Graph(
             tuple(new[node] for node in self.inputs),
             tuple(new[node] for node in self.outputs),
             {new[weight]: new[value] for weight, value in self.updates.items()},
         )
+
+
+def _pass_on_path(node: Node, replacement: Node) -> None:
+    """What a rule has just made, and nobody else has seen yet, belongs to the same module."""
+    if node.path and replacement.serial > node.serial and not replacement.path:
+        object.__setattr__(replacement, "path", node.path)
+        for source in replacement.inputs:
+            _pass_on_path(node, source)

@@ -141,7 +141,11 @@ def conv2d(
 
 
 @composite(
-    Sample((1, 37), (70, 37), (70,)), Sample((21, 3), (10, 3)), Sample((1, 301), (1100, 301)), Sample((2, 3, 18), (5, 18), (5,))
+    Sample((1, 37), (70, 37), (70,)),
+    Sample((21, 3), (10, 3)),
+    Sample((1, 301), (1100, 301)),
+    Sample((21, 301), (1100, 301)),
+    Sample((2, 3, 18), (5, 18), (5,)),
 )
 def linear(x: Node, w: Node, bias: Node | None = None) -> Node:
     _check_weights(w, bias, ("out_features", "in_features"))

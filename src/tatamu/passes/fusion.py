@@ -65,7 +65,9 @@ def fuse(graph: Graph, machine: Machine) -> list[Group]:
             continue
         reads = list(_reads(node, inlined, machine.kind))
         assert not any(graph.updates.get(source) in made_in for source, _ in reads)
-        awaited = (source for source, _ in reads if source not in machine.fixed or node in machine.fixed)
+        awaited = (
+            source for source, _ in reads if source not in machine.fixed or node in machine.fixed
+        )
         place = max((made_in.get(source, -1) for source in awaited), default=-1)
         if machine.kind(node) is Kind.REDUCTION:  # two sums over the same values share a pass
             large = {source for source, _ in reads if source.shape == node.inputs[0].shape}
@@ -74,6 +76,10 @@ def fuse(graph: Graph, machine: Machine) -> list[Group]:
         joins = (
             place >= 0
             and not machine.leads(node)
+            and not (
+                machine.kind(groups[place].members[0]) is Kind.PRODUCT
+                and _has_window(node, inlined, machine.kind)
+            )
             and not machine.stands_alone(groups[place].members[0])
             and machine.same_loops(groups[place].members[0], node)
             and all(here for source, here in reads if made_in.get(source) == place)
@@ -139,8 +145,14 @@ def _inlined(graph: Graph, machine: Machine) -> set[Node]:
 
 
 def is_normalised_activation(node: Node) -> bool:
-    """Training keeps BatchNorm's input anyway. Its readers make this from it, to halve the memory."""
+    """Training keeps BatchNorm's input anyway, so readers make this from it and save memory."""
     return node.op == "relu" and node.inputs[0].op == "normalise"
+
+
+def _has_window(node: Node, inlined: set[Node], kind: Callable[[Node], Kind]) -> bool:
+    """A window's addresses are cheap only in loops of its own."""
+    sources = (source for source in node.inputs if source in inlined)
+    return kind(node) is Kind.WINDOW or any(_has_window(x, inlined, kind) for x in sources)
 
 
 def _reads(

@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from tatamu.graph import Node
 
 
-def place_in_arena(steps: Sequence[Sequence[Node]], sizes: Mapping[Node, int]) -> tuple[dict[Node, int], int]:
-    """An offset for each node in `sizes`, and the arena's size, given the nodes that each step uses.
+def place_in_arena(
+    steps: Sequence[Sequence[Node]], sizes: Mapping[Node, int]
+) -> tuple[dict[Node, int], int]:
+    """An offset for each node in `sizes`, and the arena's size, given each step's nodes.
 
     Each value takes the first gap that fits. Low addresses are thus used again and again, and
     stay in the cache.

@@ -1,4 +1,4 @@
-"""A strided convolution as one of stride 1: each stride x stride block of pixels becomes channels."""
+"""A strided convolution as one of stride 1: each block of pixels becomes channels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,7 +26,9 @@ def in_blocks(window: Sliding) -> tuple[Sliding, Cut, Cut]:
     """
     stride, odd = window.stride, window.before % window.stride
     taps = -(-window.taps // stride)
-    image_margin, filter_margin = (0, -odd % stride) if -odd % stride + window.taps <= taps * stride else (odd, 0)
+    image_margin, filter_margin = (
+        (0, -odd % stride) if -odd % stride + window.taps <= taps * stride else (odd, 0)
+    )
     before = (window.before + filter_margin - image_margin) // stride
     size = -(-(image_margin + window.size) // stride)
     return (

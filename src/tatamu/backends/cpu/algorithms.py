@@ -9,20 +9,24 @@ from dataclasses import replace
 from typing import Any
 
 from tatamu.backends.cpu import costs
-from tatamu.backends.cpu.costs import Shapes, best_tile, KNOB
+from tatamu.backends.cpu.costs import Shapes, best_tile
 from tatamu.backends.cpu.dsl import ceil_div
 from tatamu.backends.cpu.kernels.transforms import POINTS
 from tatamu.backends.cpu.targets import Target
 from tatamu.graph import Graph, Node, Shape, Sliding, at_batch, size_of
 from tatamu.ops import Kind, kind_of
 from tatamu.ops.elementwise import add
-from tatamu.ops.slicing import starts_of
 from tatamu.ops.movement import embed, extract, permute
 from tatamu.ops.reduction import reduce_sum
+from tatamu.ops.slicing import starts_of
 from tatamu.passes.simplify import share_repeats
 from tatamu.passes.strides import depth_to_space, in_blocks, space_to_depth
 
 FEW_CHANNELS = 4  # as in an image: too few to pay for looking up an address for each tap
+GRADIENT_BLOCK, GRADIENT_CHUNK = (
+    128,
+    48,
+)  # channels and tiles of Winograd's weight gradient at a time
 ONE_PIXEL = (Sliding(1, 1), Sliding(1, 1))
 
 
@@ -48,10 +52,25 @@ class Chooser:
         images = at_batch(node.inputs[0].shape, self.batch)[0]
         shapes = Shapes(images, filters[1], filters[0] // groups, windows)
 
-        if groups > 1 and (shapes.channels if op == "conv_input_grad" else shapes.filters) % self.lanes:
+        if (
+            groups > 1
+            and (shapes.channels if op == "conv_input_grad" else shapes.filters) % self.lanes
+        ):
             return replace(node, op=f"narrow_{op}")
-        if node.op == "dense" and images == 1 and not self.trains and size_of(filters) > self.target.cache:
+        if (
+            node.op == "dense"
+            and images == 1
+            and not self.trains
+            and size_of(filters) > self.target.cache
+        ):
             return replace(node, op="sparse_dense")
+        if (
+            node.op == "dense_input_grad"
+            and 4 <= images <= 128
+            and size_of(filters) > self.target.cache
+        ):
+            # Along the batch, large weights are read as they lie and need not be transposed.
+            return self._direct(replace(node, op=op), shapes, groups, along_batch=True)
         is_plain = len(filters) == 4 and groups == 1
         along_batch = is_plain and self._fills_lanes_better(shapes)
         if is_plain and not along_batch and (transformed := self._winograd(node, shapes)):
@@ -64,7 +83,9 @@ class Chooser:
         Any other join is the sum of its parts, each among zeros.
         """
         parts, axis = node.inputs, node.attrs["axis"]
-        if (len(node.shape), axis) == (4, 1) and not any(p.shape[1] % self.lanes for p in parts[:-1]):
+        if (len(node.shape), axis) == (4, 1) and not any(
+            p.shape[1] % self.lanes for p in parts[:-1]
+        ):
             return replace(node, op="assembled")
         placed = (
             embed(part, starts=starts, steps=(1,) * len(starts), shape=node.shape, fill=0.0)
@@ -88,7 +109,9 @@ class Chooser:
         if not is_backward and first.shape[1] <= FEW_CHANNELS:
             first, windows = _pad_ahead(first, windows)
         images = ceil_div(shapes.images, self.lanes if along_batch else 1)
-        columns = ceil_div(shapes.channels if is_backward else shapes.filters, 1 if along_batch else self.lanes)
+        columns = ceil_div(
+            shapes.channels if is_backward else shapes.filters, 1 if along_batch else self.lanes
+        )
         pixels = images * math.prod(window.count for window in windows)
         tile = best_tile(self.target, pixels, columns, exact=groups > 1)
         attrs = {"windows": windows, "groups": groups, "along_batch": along_batch, "tile": tile}
@@ -109,17 +132,24 @@ class Chooser:
         longest = max(window.taps for window in windows)
         if any(window.dilation > 1 for window in shapes.windows) or not 1 < longest < max(POINTS):
             return None
-        direct, block = costs.direct_cycles(shapes, self.target), math.prod(c.block for c in image_cuts)
+        direct, block = (
+            costs.direct_cycles(shapes, self.target),
+            math.prod(c.block for c in image_cuts),
+        )
         shapes = replace(shapes, channels=shapes.channels * block, windows=windows)
         if node.op == "conv_input_grad":
-            shapes = Shapes(shapes.images, shapes.filters, shapes.channels, tuple(map(_reversed, windows)))
+            shapes = Shapes(
+                shapes.images, shapes.filters, shapes.channels, tuple(map(_reversed, windows))
+            )
         tiling = costs.best_tiling(shapes, self.target, filter_passes=3 if self.trains else 1)
         is_bloated = block > 1 and tiling.cells * shapes.channels * shapes.filters > 2**23
         if tiling.cycles > (0.9 if block == 1 else 0.8) * direct or is_bloated:
             return None
 
         if node.op == "conv_weight_grad":
-            dw = self._transformed_gradient(space_to_depth(first, image_cuts), second, shapes, tiling)
+            dw = self._transformed_gradient(
+                space_to_depth(first, image_cuts), second, shapes, tiling
+            )
             return depth_to_space(dw, filter_cuts)
         w = space_to_depth(second, filter_cuts)
         if node.op == "conv":
@@ -128,7 +158,7 @@ class Chooser:
 
     def _transformed(self, x: Node, w: Node, shapes: Shapes, tiling: costs.Tiling) -> Node:
         vectors = ceil_div(shapes.filters, self.lanes)
-        tile = best_tile(self.target, tiling.count, vectors, tallest=KNOB("TALL", 14))
+        tile = best_tile(self.target, tiling.count, vectors, tallest=14)
         attrs = {"windows": shapes.windows, "outputs": tiling.outputs, "tile": tile}
         sides = ceil_div(vectors, tile[1]), tiling.cells, shapes.channels, tile[1] * self.lanes
         filters = Node("winograd_filters", (w,), sides, attrs)
@@ -136,20 +166,25 @@ class Chooser:
         shape = (x.shape[0], shapes.filters, *(window.count for window in shapes.windows))
         return Node("winograd_conv", (x, filters), shape, attrs | {"chunk": chunk})
 
-    def _transformed_gradient(self, x: Node, dy: Node, shapes: Shapes, tiling: costs.Tiling) -> Node:
+    def _transformed_gradient(
+        self, x: Node, dy: Node, shapes: Shapes, tiling: costs.Tiling
+    ) -> Node:
         vectors = [ceil_div(n, self.lanes) for n in (shapes.channels, shapes.filters)]
-        blocks = [ceil_div(n * self.lanes, KNOB("BLOCK", 128)) for n in vectors]
+        blocks = [ceil_div(n * self.lanes, GRADIENT_BLOCK) for n in vectors]
         channels, filters = map(ceil_div, vectors, blocks)
-        tile = best_tile(self.target, min(shapes.channels, channels * self.lanes), filters, 14, exact=True)
-        chunk = KNOB("WCHUNK", 48)
-        attrs = {"windows": shapes.windows, "outputs": tiling.outputs, "tile": tile}
-        attrs |= {"block": (channels, filters), "chunk": chunk}
-        slices = max(1, min(ceil_div(KNOB("WITEMS", 8), math.prod(blocks)), tiling.count // chunk))
+        tile = best_tile(
+            self.target, min(shapes.channels, channels * self.lanes), filters, 14, exact=True
+        )
+        attrs: dict[str, Any] = {"windows": shapes.windows, "outputs": tiling.outputs, "tile": tile}
+        attrs |= {"block": (channels, filters), "chunk": GRADIENT_CHUNK}
+        slices = max(1, min(ceil_div(8, math.prod(blocks)), tiling.count // GRADIENT_CHUNK))
         shape = (shapes.filters, shapes.channels, *(window.taps for window in shapes.windows))
         return _in_slices("winograd_conv_weight_grad", (x, dy), shape, attrs, slices)
 
 
-def _in_slices(op: str, inputs: tuple[Node, Node], shape: Shape, attrs: dict[str, Any], slices: int) -> Node:
+def _in_slices(
+    op: str, inputs: tuple[Node, Node], shape: Shape, attrs: dict[str, Any], slices: int
+) -> Node:
     """The number of slices follows from the shape alone, so any threads give the same bits."""
     sums = Node(op, inputs, (slices, *shape) if slices > 1 else shape, attrs | {"slices": slices})
     return reduce_sum(sums, axes=(0,), keepdims=False) if slices > 1 else sums

@@ -62,7 +62,9 @@ class Arrangement:
         if reader.op == "winograd_filters":
             return False
         if reader.op.startswith("winograd") and node.op == "view":  # blocks of pixels as channels
-            return node.inputs[0].op != "permute" or bool(node.inputs[0].shape[3] % self.layouts[node].width)
+            return node.inputs[0].op != "permute" or bool(
+                node.inputs[0].shape[3] % self.layouts[node].width
+            )
         if reader.op.startswith("winograd") or _kind(reader) is Kind.WINDOW:
             return not is_normalised_activation(node)
         is_first_stage = _kind(node) is _kind(reader) is Kind.REDUCTION
@@ -92,8 +94,14 @@ def arrange(graph: Graph, lanes: int) -> Arrangement:
     return _mark_sums_across_lanes(graph, layouts)
 
 
-FAMILIES = {"direct": Kind.PRODUCT, "winograd": Kind.PRODUCT, "sparse": Kind.PRODUCT, "narrow": Kind.WINDOW, "assembled": Kind.PRODUCT}
-SPARSE_ROW = 1024  # floats of weights that lie together: a page, which memory delivers at full speed
+FAMILIES = {
+    "direct": Kind.PRODUCT,
+    "winograd": Kind.PRODUCT,
+    "sparse": Kind.PRODUCT,
+    "narrow": Kind.WINDOW,
+    "assembled": Kind.PRODUCT,
+}
+SPARSE_ROW = 2048  # floats of weights that lie together: enough for memory to reach full speed
 
 
 def _kind(node: Node) -> Kind:
@@ -133,7 +141,10 @@ def _product_layouts(node: Node, lanes: int) -> tuple[Layout | None, Layout | No
     """For its two inputs, where it cares, and for its result."""
     first, rank = node.inputs[0], len(node.inputs[0].shape)
     along_batch, pixels = node.attrs.get("along_batch"), tuple(range(2, rank))
-    images, plain = Layout((0, *pixels, 1), 0 if along_batch else 1, lanes), Layout.plain(first.shape)
+    images, plain = (
+        Layout((0, *pixels, 1), 0 if along_batch else 1, lanes),
+        Layout.plain(first.shape),
+    )
     if node.op == "winograd_filters":
         return None, None, plain
     if node.op == "winograd_conv":
@@ -147,8 +158,8 @@ def _product_layouts(node: Node, lanes: int) -> tuple[Layout | None, Layout | No
     width = lanes * (node.attrs.get("panel") or node.attrs["tile"][1] if is_direct else 1)
     filters = plain if along_batch else Layout((0, *pixels, 1), 0, width)
     if node.op.endswith("_input_grad"):
-        is_transposed = is_direct and not along_batch
-        return images, Layout((1, *pixels, 0), 1, width) if is_transposed else filters, images
+        transposed = None if along_batch else Layout((1, *pixels, 0), 1, width)
+        return images, transposed if is_direct else filters, images
     # Few channels would leave vectors mostly empty, and a tile reads its rows one by one anyway.
     x = plain if is_direct and not along_batch and first.shape[1] <= FEW_CHANNELS else images
     if not node.op.endswith("_weight_grad"):

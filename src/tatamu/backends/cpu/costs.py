@@ -14,12 +14,15 @@ from tatamu.backends.cpu.kernels.transforms import POINTS
 from tatamu.backends.cpu.targets import Target
 from tatamu.graph import Sliding
 
+FEW_ROWS = 64
 SUMS_IN_FLIGHT = 8  # two multiply-add units, each with four cycles of latency
 SECOND_CACHE, MEMORY = 7.0, 1.6  # floats that each delivers in a cycle
 
 
 @functools.cache
-def best_tile(target: Target, rows: int, columns: int, tallest: int = 8, exact: bool = False) -> tuple[int, int]:
+def best_tile(
+    target: Target, rows: int, columns: int, tallest: int = 8, exact: bool = False
+) -> tuple[int, int]:
     """The microkernel's sides that cover `rows` by `columns` in the fewest cycles.
 
     A row with an address of its own takes a register, of which x86 has few. `exact` asks for a
@@ -27,10 +30,18 @@ def best_tile(target: Target, rows: int, columns: int, tallest: int = 8, exact: 
     """
 
     def fits(tile: tuple[int, int]) -> bool:
-        return math.prod(tile) + min(tile) + 1 <= target.registers and not (exact and columns % tile[1])
+        return math.prod(tile) + min(tile) + 1 <= target.registers and not (
+            exact and columns % tile[1]
+        )
 
     def cost(tile: tuple[int, int]) -> float:
-        return ceil_div(rows, tile[0]) * _row_of_tiles(target, tile, columns)
+        # With few rows, threads share out whole panels, and the larger share sets the pace.
+        first_share = ceil_div(columns, tile[1]) // 2 * tile[1]
+        shares = (
+            (first_share, columns - first_share) if rows <= FEW_ROWS and columns > 4 else (columns,)
+        )
+        slowest = max(_row_of_tiles(target, tile, share) for share in shares)
+        return ceil_div(rows, tile[0]) * slowest
 
     sides = itertools.product(range(1, min(rows, tallest) + 1), range(1, min(columns, 8) + 1))
     return min(filter(fits, sides), key=cost)
@@ -79,38 +90,36 @@ class Tiling:
     cycles: float
 
 
-def best_tiling(shapes: Shapes, target: Target, filter_passes: float) -> Tiling:
-    """For Winograd. Larger tiles multiply less, but overhang more and have larger filters.
-
-    Transformed filters pass through memory `filter_passes` times.
-    """
+def tiling_of(
+    outputs: tuple[int, int], shapes: Shapes, target: Target, filter_passes: float
+) -> Tiling:
+    """For Winograd. Transformed filters pass through memory `filter_passes` times."""
     ins, outs = (ceil_div(n, target.lanes) for n in (shapes.channels, shapes.filters))
+    pairs = list(zip(outputs, shapes.windows, strict=True))
+    count = shapes.images * math.prod(ceil_div(window.count, n) for n, window in pairs)
+    cells = math.prod(n + window.taps - 1 for n, window in pairs)
+    tile = best_tile(target, count, outs, tallest=14)
+    step = ceil_div(count, tile[0]) * _row_of_tiles(target, tile, outs)
+    loading = filter_passes * cells * shapes.channels * shapes.filters / MEMORY
+    transforming = count * (cells * (4.0 * ins + 3.0 * outs) + 200)
+    cycles = _overlapped(step * (shapes.channels + 2) * cells, loading) + transforming
+    return Tiling(outputs, count, cells, cycles)
 
-    def tiling(outputs: tuple[int, int]) -> Tiling:
-        pairs = list(zip(outputs, shapes.windows, strict=True))
-        count = shapes.images * math.prod(ceil_div(window.count, n) for n, window in pairs)
-        cells = math.prod(n + window.taps - 1 for n, window in pairs)
-        tile = best_tile(target, count, outs, tallest=14)
-        products = ceil_div(count, tile[0]) * _row_of_tiles(target, tile, outs) * (shapes.channels + 2) * cells
-        loading = filter_passes * cells * shapes.channels * shapes.filters / MEMORY
-        transforming = count * (cells * (4.0 * ins + 3.0 * outs) + 200)
-        return Tiling(outputs, count, cells, _overlapped(products, loading) + transforming)
 
-    down, along = (range(1, min(w.count, max(POINTS) + 1 - w.taps if w.taps > 1 else 1) + 1) for w in shapes.windows)
-    return min((tiling((a, b)) for a in down for b in along), key=lambda each: each.cycles)
+def best_tiling(shapes: Shapes, target: Target, filter_passes: float) -> Tiling:
+    """Larger tiles multiply less, but overhang the image more and have larger filters."""
+    most = (min(w.count, max(POINTS) + 1 - w.taps) if w.taps > 1 else 1 for w in shapes.windows)
+    down, along = (range(1, side + 1) for side in most)
+    tilings = (tiling_of((a, b), shapes, target, filter_passes) for a in down for b in along)
+    return min(tilings, key=lambda tiling: tiling.cycles)
 
 
 def chunk_of(tiling: Tiling, shapes: Shapes, tile: tuple[int, int], target: Target) -> int:
-    """Tiles at a time: few enough for the cache, but enough to be worth fetching the filters for."""
+    """Tiles at a time: few enough for the cache, but worth fetching the filters for."""
     filters = tiling.cells * shapes.channels * shapes.filters
     floats_per_tile = tiling.cells * (shapes.channels + tile[1] * target.lanes)
-    fitting = target.cache * KNOB("FIT", 0.5) / floats_per_tile
-    wanted = KNOB("FAR", 64) if filters > 8 * target.cache else KNOB("NEAR", 24)
+    fitting = target.cache / 2 / floats_per_tile
+    wanted = 64 if filters > 8 * target.cache else 24
     rows = ceil_div(tiling.count, tile[0])
     most = max(1, round(min(max(fitting, wanted), 96) / tile[0]))
     return ceil_div(rows, ceil_div(rows, most)) * tile[0]
-
-
-def KNOB(name, default):
-    import os
-    return type(default)(os.environ.get(name, default))

@@ -14,8 +14,10 @@ from llvmlite import binding, ir
 from tatamu.backends.cpu.dsl import Builder
 from tatamu.backends.cpu.targets import Target
 from tatamu.files import cache_folder, write_whole
+from tatamu.progress import Reporter
 
 DIGEST_BYTES = 32
+WORTH_A_BAR = 12  # kernels: about half a second
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,14 @@ class Library:
         names = [_name(function, target) for function in functions]
         machine = _machine(target)
         self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
-        for name, function in dict(zip(names, functions, strict=True)).items():
-            code = _cached(name) or _store(name, compile_function(function, target, name))
+        by_name = dict(zip(names, functions, strict=True))
+        objects = {name: _cached(name) for name in by_name}
+        missing = [name for name, code in objects.items() if code is None]
+        with Reporter(len(missing) >= WORTH_A_BAR).bar("Compiling kernels") as show_progress:
+            for done, name in enumerate(missing):
+                show_progress(done, len(missing))
+                objects[name] = _store(name, compile_function(by_name[name], target, name))
+        for code in objects.values():
             self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         self.addresses: list[int] = [self._engine.get_function_address(name) for name in names]
@@ -44,7 +52,7 @@ def compile_function(function: Function, target: Target, name: str, triple: str 
     source = ir.Module()
     Builder.define(target, source, name, function.parameters, function.write)
     machine = _machine(target, triple)
-    module = binding.parse_assembly(str(source))
+    module = binding.parse_assembly(str(source), binding.create_context())  # which is freed with it
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     # Kernels arrive vectorised and unrolled, so LLVM has only to tidy them up.

@@ -105,13 +105,10 @@ class View:
         return self.start + self._offset(place[: len(self.shape)], first_lane=True)
 
     def step(self, axis: int) -> int:
-        """From an element to its neighbour, along an axis where that is always the same."""
+        """From an element to its neighbour, within a block if the axis has them."""
         stride = self.strides[axis]
         assert isinstance(stride, int)
-        if axis != self.layout.blocked:
-            return stride
-        assert stride == self.layout.width
-        return 1
+        return 1 if axis == self.layout.blocked else stride
 
     def read(self, place: Sequence[Index], mask: Condition) -> Float:
         """In the fastest way that the layout allows. Only lanes in `mask` need be in range."""
@@ -129,7 +126,9 @@ class View:
             if self._is_contiguous(axis):
                 halves = (Ramp(index.k, index.start + skip) for skip in (0, index.k.lanes))
                 first, second = (
-                    self.at(*place[:axis], half, *place[axis + 1 :]).load((half >= 0) & (half < self.shape[axis]))
+                    self.at(*place[:axis], half, *place[axis + 1 :]).load(
+                        (half >= 0) & (half < self.shape[axis])
+                    )
                     for half in halves
                 )
                 return first.even_lanes(second)

@@ -25,7 +25,7 @@ def allocate(floats: int) -> Array:
 
 def address_of(array: Array) -> int:
     if array.flags.writeable and array.size:  # a third of the time that NumPy's own way takes
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     return array.ctypes.data
 
 

@@ -1,5 +1,6 @@
 """Kernels at one batch size, as tables for the scheduler."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -36,7 +37,7 @@ class Plan:
         workspaces: Sequence[Array],
         batch: int,
     ) -> None:
-        """`passed` are the nodes whose arrays change from run to run. Each thread has a workspace."""
+        """The arrays of `passed` change from run to run. Each thread has a workspace."""
         self.buffers = dict(buffers)
         slots = {node: slot for slot, node in enumerate([*passed, *buffers])}
         known = map(address_of, [*buffers.values(), *workspaces])
@@ -61,6 +62,15 @@ class Plan:
             team.run(segment.address, segment.wants_help)
             if on_pause and (node := segment.pause):
                 on_pause(node.attrs["name"], self.buffers[node].reshape(node.shape))
+
+    def time_tasks(self, team: Team, rounds: int) -> list[float]:
+        alone = [_segment([row], None) for segment in self.segments for row in segment.table[:-1]]
+        seconds = np.zeros((rounds, len(alone)))
+        for round_, number in np.ndindex(seconds.shape):
+            start = time.perf_counter()
+            team.run(alone[number].address, wants_help=True)
+            seconds[round_, number] = time.perf_counter() - start
+        return np.median(seconds, axis=0).tolist()
 
 
 def _parts(kernel: Kernel, batch: int, threads: int) -> int:

@@ -100,6 +100,15 @@ class CpuProgram:
             plan.addresses[slot] = memory.address_of(array)
         plan.run(team(self.threads), on_pause)
 
+    def time_kernels(self, inputs: Sequence[Array], rounds: int) -> dict[Kernel, float]:
+        """Median seconds. They run in their usual order, and so find the caches as usual."""
+        self.run(inputs)
+        _, batch, output_shapes = self._last_call
+        arrays = [*map(memory.share, inputs), *(np.empty(s, np.float32) for s in output_shapes)]
+        self._run(arrays, batch, None)
+        seconds = self._plans[batch].time_tasks(team(self.threads), rounds)
+        return dict(zip(self.kernels, seconds, strict=True))
+
     def _plan(self, batch: int) -> Plan:
         for node in self.graph.nodes:
             if batch and node.inputs:

@@ -75,7 +75,7 @@ class Worker:
         for distance in k.range(self.threads):
             queue, is_own = self.queue((self.number + distance) % self.threads), distance == 0
             state = Variable(queue.read())
-            with k.repeat_while(lambda: state.value % QUEUE < state.value // QUEUE):  # noqa: B023
+            with k.repeat_while(lambda: state.value % QUEUE < state.value // QUEUE):
                 first, end = state.value % QUEUE, state.value // QUEUE
                 with k.when(queue.replace(state.value, state.value + choose(is_own, 1, -QUEUE))):
                     # The job cannot end before this part is reported, so its table is safe to read.

@@ -26,7 +26,9 @@ KERNELS: dict[str, type[Kernel]] = {
 def select_kernels(graph: Graph, target: Target, batch: int) -> tuple[Arrangement, list[Kernel]]:
     arranged = arrange(choose_algorithms(graph, target, batch), target.lanes)
     setting = Setting(target, batch, arranged.layouts, arranged.homes)
-    groups = (group for group in fuse(arranged.graph, arranged) if group.members[0].op != "assembled")
+    groups = (
+        group for group in fuse(arranged.graph, arranged) if group.members[0].op != "assembled"
+    )
     return arranged, [KERNELS.get(group.members[0].op, Sweep)(group, setting) for group in groups]
 
 

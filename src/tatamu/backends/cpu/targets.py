@@ -20,7 +20,9 @@ class Target:
 
 # Best first. The last of each architecture runs on all of its CPUs.
 TARGETS = (
-    Target("avx512", "x86_64", 16, 32, 2**18, ("avx512f", "avx512vl", "avx512dq", "avx512bw", "fma")),
+    Target(
+        "avx512", "x86_64", 16, 32, 2**18, ("avx512f", "avx512vl", "avx512dq", "avx512bw", "fma")
+    ),
     Target("avx2", "x86_64", 8, 16, 2**17, ("avx2", "fma")),
     Target("sse2", "x86_64", 4, 16, 2**16, ()),
     Target("neon", "aarch64", 4, 32, 2**17, ()),

@@ -5,7 +5,16 @@ from __future__ import annotations
 from llvmlite import ir
 
 from tatamu.backends.cpu.dsl.emitter import F32, I32, I64, IR, POINTER, VOID
-from tatamu.backends.cpu.dsl.values import Bool, Condition, Float, Index, Int, Value, choose, lane_mask
+from tatamu.backends.cpu.dsl.values import (
+    Bool,
+    Condition,
+    Float,
+    Index,
+    Int,
+    Value,
+    choose,
+    lane_mask,
+)
 
 ALIGNMENT = 4  # users' arrays promise no more, and a CPU does not need the promise to be fast
 

@@ -27,7 +27,6 @@ from tatamu.backends.cpu.kernels.point import Scope
 from tatamu.backends.cpu.kernels.rules import across_lanes
 from tatamu.backends.cpu.kernels.tile import Stream, Tile, panels, weights_ahead
 from tatamu.backends.cpu.memory import LINE
-from tatamu.backends.cpu.costs import KNOB
 from tatamu.graph import Sliding, at_batch, size_of
 from tatamu.passes.fusion import Group
 
@@ -45,12 +44,22 @@ class Direct(Kernel):
         self.groups: int = self.first.attrs["groups"]
         self.along_batch: bool = self.first.attrs["along_batch"]
         self.rows, self.columns = self.first.attrs["tile"]
-        self.group_columns = ceil_div(channels // self.groups, 1 if self.along_batch else self.lanes)
+        self.group_columns = ceil_div(
+            channels // self.groups, 1 if self.along_batch else self.lanes
+        )
         self.panels = ceil_div(self.group_columns, self.columns)
 
     @property
     def algorithm(self) -> str:
         return "direct, across the batch" if self.along_batch else "direct"
+
+    def multiply_adds(self, batch: int) -> int:
+        first, second = self.first.inputs
+        other = second if self.first.op.endswith("weight_grad") else self.first
+        taps = math.prod(window.count * window.taps for window in self.windows)
+        return (
+            at_batch(first.shape, batch)[0] * taps * first.shape[1] * other.shape[1] // self.groups
+        )
 
     def images(self, batch: Index) -> Index:
         count = at_batch(self.first.inputs[0].shape, batch)[0]
@@ -88,7 +97,10 @@ class Convolution(Direct):
 
         cache, self.width = setting.target.cache, self.columns * self.lanes
         blocks = ceil_div(self.depth * self.width, cache // 8)
-        self.block = ceil_div(self.depth, blocks)
+        self.block, layout = ceil_div(self.depth, blocks), setting.layouts[self.weights]
+        self.crosses_panels = layout.blocked == self.depth_axis
+        if self.crosses_panels:
+            self.block, blocks = layout.width, ceil_div(self.depth, layout.width)
         loops = [*map(self.steps, self.windows), blocks]
         fits = (n for n in range(4) if math.prod(loops[n:]) * self.block * self.width <= cache // 8)
         outer = 0 if self.along_batch else next(fits, 3)
@@ -112,7 +124,9 @@ class Convolution(Direct):
         """Along one axis: where to read, with which tap, and whether there is anything there."""
         return window.position(index, step), step, window.is_inside(index, step)
 
-    def first_weights(self, scope: Scope, group: Index, panel: Index, width: int) -> list[Sequence[Index]]:
+    def first_weights(
+        self, scope: Scope, group: Index, panel: Index, width: int
+    ) -> list[Sequence[Index]]:
         """For each column, the filter and channel of its first weight."""
         return [(channel, 0) for channel in self.channels(scope, group, panel, width)]
 
@@ -156,7 +170,9 @@ class Convolution(Direct):
                 with k.when(stage == stages - 1):
                     for i, sums in tile.finished_rows(minimum(count - first, self.rows)):
                         n, row, column = locate(first + i)
-                        with k.when(not overshoots or (row < self.sides[0]) & (column < self.sides[1])):
+                        with k.when(
+                            not overshoots or (row < self.sides[0]) & (column < self.sides[1])
+                        ):
                             for channel, total in zip(channels, sums, strict=True):
                                 self.finish(scope, (n, channel, row, column), total)
 
@@ -179,7 +195,9 @@ class Convolution(Direct):
             row_tap, column_tap, block = (*outer, 0, 0, 0)[:3]
             here = weights.at(*filters[0], row_tap, column_tap) + block * (self.block * self.width)
             steps = math.prod(self.loops) * self.block
-            weights_stream = weights_ahead(here + steps * self.width, steps, self.width, number, self.tiles)
+            weights_stream = weights_ahead(
+                here + steps * self.width, steps, self.width, number, self.tiles
+            )
         step = Variable(k.integer(0))
 
         for inner in k.product(*self.loops):
@@ -193,24 +211,32 @@ class Convolution(Direct):
             if present[0] is not True:
                 zeros = k.zeros(self.depth * source.step(1))
                 cells = [cell.only_if(p, zeros) for cell, p in zip(cells, present, strict=True)]
-            firsts = [weights.at(*place, row_tap, column_tap) for place in filters]
+            first = block * self.block
+            places = (
+                [i + first * (axis == self.depth_axis) for axis, i in enumerate(f)] for f in filters
+            )
+            firsts = [weights.at(*place, row_tap, column_tap) for place in places]
             if not self.along_batch:
                 firsts = [firsts[0] + j * self.lanes for j in range(tile.columns)]
             with k.when(functools.reduce(operator.or_, present)):
-                for c in k.range(block * self.block, minimum((block + 1) * self.block, self.depth)):
+                for c in k.range(minimum(self.depth - first, self.block)):
                     tile.add_product(
-                        [cell + c * source.step(1) for cell in cells],
+                        [cell + (first + c) * source.step(1) for cell in cells],
                         self.read_images,
-                        [first + c * weights.step(self.depth_axis) for first in firsts],
+                        [start + c * weights.step(self.depth_axis) for start in firsts],
                         read_weight,
                     )
+                    if self.crosses_panels:
+                        Stream(firsts[0] + 2 * weights.strides[0], tile.columns).fetch(c)
                     if weights_stream:
                         weights_stream.fetch(step.value)
                     if not self.along_batch and math.prod(map(self.steps, self.windows)) == 1:
                         self._fetch_images(scope, step.value, pixels[0], filters[0], cells[-1])
                     step.value += 1
 
-    def _fetch_images(self, scope: Scope, step: Index, pixel: Pixel, filter_: Sequence[Index], last_cell: Pointer) -> None:
+    def _fetch_images(
+        self, scope: Scope, step: Index, pixel: Pixel, filter_: Sequence[Index], last_cell: Pointer
+    ) -> None:
         """A 1x1 layer does little for each value that it loads. So fetch the next tile's input,
         and whatever is added to this tile's result."""
         if all(window.size == window.count for window in self.windows):
@@ -240,7 +266,9 @@ class InputGradient(Convolution):
     def step(self, window: Sliding, index: Index, step: Index) -> tuple[Index, Index, Condition]:
         return window.covering(index, step)
 
-    def first_weights(self, scope: Scope, group: Index, panel: Index, width: int) -> list[Sequence[Index]]:
+    def first_weights(
+        self, scope: Scope, group: Index, panel: Index, width: int
+    ) -> list[Sequence[Index]]:
         return [(group * self.depth, channel) for channel in self.channels(scope, 0, panel, width)]
 
 
@@ -267,9 +295,11 @@ class WeightGradient(Direct):
         self.item_tiles = _even_share(self.row_tiles, BLOCK_SIDE // self.rows)
         self.item_panels = _even_share(self.panels, BLOCK_SIDE // self.width)
         self.workspace = self.item_tiles * self.rows * self.item_panels * self.width
-        rows = min(self.item_tiles * self.rows, self.filter[-1]) * (self.lanes if self.along_batch else 1)
+        rows = min(self.item_tiles * self.rows, self.filter[-1]) * (
+            self.lanes if self.along_batch else 1
+        )
         line = self.windows[1].count * (rows + self.item_panels * self.width)
-        self.stage_lines = max(1, cache // KNOB("ST", 4) // line)
+        self.stage_lines = max(1, cache // 8 // line)
 
     def grid(self, batch: Index) -> Sequence[Index]:
         blocks = ceil_div(self.panels, self.item_panels), ceil_div(self.row_tiles, self.item_tiles)
@@ -277,7 +307,13 @@ class WeightGradient(Direct):
 
     def cycles(self, batch: int) -> float:
         steps: Any = self.images(batch) * math.prod(window.count for window in self.windows)
-        return (steps + 16 * self.slices) * math.prod(self.filter) * self.groups * self.group_columns / 2
+        return (
+            (steps + 16 * self.slices)
+            * math.prod(self.filter)
+            * self.groups
+            * self.group_columns
+            / 2
+        )
 
     def write_item(self, scope: Scope, *item: Index) -> None:
         slice_, group, panel_block, tile_block = item
@@ -306,7 +342,9 @@ class WeightGradient(Direct):
                             weight = self._weight(run, first + row)
                             for channel, total in zip(channels, sums, strict=True):
                                 place = self._place(slice_, channel, weight)
-                                self.finish(scope, place, across_lanes(total) if self.along_batch else total)
+                                self.finish(
+                                    scope, place, across_lanes(total) if self.along_batch else total
+                                )
 
     def _place(self, slice_: Index, filter_: Index, weight: Sequence[Index]) -> Sequence[Index]:
         i, j, channel = weight

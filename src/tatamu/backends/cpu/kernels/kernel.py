@@ -24,7 +24,9 @@ class Setting:
     target: Target
     typical_batch: int
     layouts: Mapping[Node, Layout]
-    homes: Mapping[Node, tuple[Node, int]]  # for a node in another's buffer: whose, at which channel
+    homes: Mapping[
+        Node, tuple[Node, int]
+    ]  # for a node in another's buffer: whose, at which channel
 
 
 class Kernel:
@@ -67,12 +69,23 @@ class Kernel:
         """Roughly, for all items: it decides only how finely threads share them."""
         raise NotImplementedError
 
+    def multiply_adds(self, batch: int) -> int:
+        """Those of its matrix products, as really done."""
+        return 0
+
     def items(self, batch: int) -> int:
         grid: Any = self.grid(batch)
         return math.prod(grid)
 
     def write(
-        self, k: Builder, addresses: Word, slots: Word, batch: Int, thread: Int, start: Int, stop: Int
+        self,
+        k: Builder,
+        addresses: Word,
+        slots: Word,
+        batch: Int,
+        thread: Int,
+        start: Int,
+        stop: Int,
     ) -> None:
         """Does the items from `start` to `stop`. Buffer i is at `addresses[slots[i]]`.
 
@@ -85,11 +98,15 @@ class Kernel:
                 start = buffers[self.buffers.index(home)] + first_channel
                 return View(start, at_batch(home.shape, batch), self.setting.layouts[home])
 
-            reads, writes = ({n: view(n) for n in ns} for ns in (self.group.reads, self.group.writes))
+            reads, writes = (
+                {n: view(n) for n in ns} for ns in (self.group.reads, self.group.writes)
+            )
             scope = Scope(k, batch, buffers[-1], reads, writes, RULES)
             self.write_items(scope, start, stop)
 
-        *own, first_workspace = (addresses + (slots + i).read() for i in range(len(self.buffers) + 1))
+        *own, first_workspace = (
+            addresses + (slots + i).read() for i in range(len(self.buffers) + 1)
+        )
         found = (Pointer(k, entry.follow().ir) for entry in (*own, first_workspace + thread))
         k.inline(body, batch, start, stop, *found)
 
@@ -112,7 +129,7 @@ class Kernel:
     def description(self) -> str:
         """Everything that the code depends on. Kernels with the same description share it."""
         numbers = {node: i for i, node in enumerate(self.group.reads + self.computed)}
-        lines = [f"{type(self).__name__} near batch {self.setting.typical_batch}", __import__("os").environ.get("TAG", "")]
+        lines = [f"{type(self).__name__} near batch {self.setting.typical_batch}"]
         for node in self.computed:
             attrs = {
                 name: float(value) if name == "value" else value

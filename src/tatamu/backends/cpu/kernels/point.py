@@ -10,7 +10,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tatamu.backends.cpu.dsl import Builder, Condition, Float, Index, Int, Pointer, Ramp, choose, varies
+from tatamu.backends.cpu.dsl import (
+    Builder,
+    Condition,
+    Float,
+    Index,
+    Int,
+    Pointer,
+    Ramp,
+    choose,
+    varies,
+)
 from tatamu.backends.cpu.kernels.functions import ELEMENTWISE
 from tatamu.backends.cpu.layout import View
 from tatamu.graph import Node, Shape, at_batch
@@ -88,7 +98,9 @@ class Point:
         for index, in_range in zip(place, inside, strict=True):
             if varies(in_range):
                 mask = mask & in_range
-                safe.append(Ramp(index.k, index.start, index.step) if isinstance(index, Ramp) else index)
+                safe.append(
+                    Ramp(index.k, index.start, index.step) if isinstance(index, Ramp) else index
+                )
             else:
                 safe.append(choose(in_range, index, 0))
         return Point(self.scope, tuple(safe), mask)

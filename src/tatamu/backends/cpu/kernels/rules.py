@@ -22,8 +22,8 @@ from tatamu.backends.cpu.dsl import (
     choose,
     maximum,
     minimum,
-    varies,
     unravel,
+    varies,
 )
 from tatamu.backends.cpu.kernels.functions import larger
 from tatamu.backends.cpu.kernels.point import Point, Rule
@@ -257,7 +257,7 @@ def max_pool_winners(point: Point, x: Node, *, windows: Windows) -> Float:
         wins = ((cell[x] == largest) | cell[x].is_nan()) & inside
         return choose(wins, k.integer(-row * windows[1].taps - column).to_float(), -math.inf)
 
-    return -fold(k, "reduce_max", [window.taps for window in windows], term)
+    return -fold(k, "max_of_numbers", [window.taps for window in windows], term)
 
 
 def pool_grad(point: Point, dy: Node, winners: Node | None = None, *, windows: Windows) -> Float:

@@ -43,11 +43,21 @@ class SparseDense(Kernel):
 
         for offset in k.range(0, self.width, self.lanes):
             (sums + offset).store(k.constant(0))
+
+        def listed_from(start: Index) -> list[Index]:
+            return [
+                (listed + minimum(start + i, count.value - 1)).read() for i in range(ROWS_AT_ONCE)
+            ]
+
         zero = k.zeros(1)
         for start in k.range(0, count.value, ROWS_AT_ONCE):
-            inputs = [(listed + minimum(start + i, count.value - 1)).read() for i in range(ROWS_AT_ONCE)]
-            factors = [x.at(0, n).only_if(start + i < count.value, zero) for i, n in enumerate(inputs)]
+            inputs, upcoming = listed_from(start), listed_from(start + ROWS_AT_ONCE)
+            factors = [
+                x.at(0, n).only_if(start + i < count.value, zero) for i, n in enumerate(inputs)
+            ]
             for offset in k.range(0, self.width, self.lanes):
+                for n in upcoming:
+                    (weights.at(k.block(first), n) + offset).prefetch()
                 tile = Tile(k, 1, 1)
                 tile.load(sums + offset, 0)
                 for factor, n in zip(factors, inputs, strict=True):
@@ -55,6 +65,8 @@ class SparseDense(Kernel):
                     tile.add_product([factor], Pointer.broadcast, [row], Pointer.load)
                 tile.store(sums + offset, 0)
 
-        vectors = minimum(ceil_div(self.first.shape[1], self.lanes) - first, self.width // self.lanes)
+        vectors = minimum(
+            ceil_div(self.first.shape[1], self.lanes) - first, self.width // self.lanes
+        )
         for v in k.range(vectors):
             self.finish(scope, (0, k.block(first + v)), (sums + v * self.lanes).load())

@@ -7,7 +7,6 @@ from typing import Any
 from tatamu.backends.cpu.dsl import Index, ceil_div, minimum
 from tatamu.backends.cpu.kernels.kernel import Kernel, Setting
 from tatamu.backends.cpu.kernels.point import Scope
-from tatamu.backends.cpu.costs import KNOB
 from tatamu.graph import Node, at_batch
 from tatamu.passes.fusion import Group
 
@@ -56,7 +55,7 @@ class Sweep(Kernel):
 
     def _fetch_ahead(self, scope: Scope) -> None:
         """A sum along a line strides through it again and again, which a CPU does not foresee."""
-        if self.first.op == "reduce_sum" and KNOB("AHEAD", 1):
+        if self.first.op == "reduce_sum":
             (x,), axes = self.first.inputs, self.first.attrs["axes"]
             stretch = math.prod(x.shape[a] for a in {1, *axes} if a < len(x.shape))
             for node, view in scope.reads.items():
@@ -70,12 +69,16 @@ class Sweep(Kernel):
             return
         first, vectors = place[axis] * self.panel, ceil_div(scope.sides(shape)[axis], self.lanes)
         for v in scope.k.range(minimum(vectors - first, self.panel) if self.panel > 1 else 1):
-            scope.store(scope.point(shape, [*place[:axis], scope.k.block(first + v), *place[axis + 1 :]]))
+            scope.store(
+                scope.point(shape, [*place[:axis], scope.k.block(first + v), *place[axis + 1 :]])
+            )
 
     def cycles(self, batch: int) -> float:
         extents: Any = self._extents(batch)
         inner = sum(_cycles(node, batch) for node in self.computed) / self.lanes
-        return max(inner, math.prod(extents) * self.panel * (len(self.computed) + len(self.buffers)))
+        return max(
+            inner, math.prod(extents) * self.panel * (len(self.computed) + len(self.buffers))
+        )
 
 
 def _cycles(node: Node, batch: int) -> int:

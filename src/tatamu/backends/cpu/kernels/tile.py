@@ -7,7 +7,7 @@ each step adds an outer product to it: rows + columns loads feed rows * columns 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tatamu.backends.cpu.dsl import Builder, Float, Index, Pointer, Variable, ceil_div, minimum
+from tatamu.backends.cpu.dsl import Builder, Float, Index, Pointer, Variable, ceil_div
 from tatamu.backends.cpu.memory import LINE
 
 Read = Callable[[Pointer], Float]  # a whole vector, or one number in every lane
@@ -15,7 +15,7 @@ Read = Callable[[Pointer], Float]  # a whole vector, or one number in every lane
 
 @dataclass(frozen=True)
 class Stream:
-    """Memory to fetch while the microkernel runs, a little at each step. All at once would stall it."""
+    """Memory to fetch while the microkernel runs, a little at each step: a burst stalls it."""
 
     start: Pointer
     rate: int  # floats a step

@@ -22,7 +22,16 @@ from tatamu.graph import Array
 
 # By the tile's side: with their negatives, with 0 where one more is needed, and with infinity.
 # Larger tiles need points further apart, and lose too many digits.
-POINTS = {1: [], 2: [], 3: [1], 4: [1], 5: [5 / 8, 3 / 2], 6: [5 / 8, 3 / 2], 7: [1 / 2, 1, 2], 8: [1 / 2, 1, 2]}
+POINTS: dict[int, list[float]] = {
+    1: [],
+    2: [],
+    3: [1],
+    4: [1],
+    5: [5 / 8, 3 / 2],
+    6: [5 / 8, 3 / 2],
+    7: [1 / 2, 1, 2],
+    8: [1 / 2, 1, 2],
+}
 
 ROOM = max(POINTS) ** 2 + 1  # vectors for one tile; odd, so that tiles use different cache sets
 
@@ -48,7 +57,9 @@ def transforms(outputs: int, taps: int) -> Transforms:
     interpolation = np.linalg.inv(evaluation(side)).T
     # Each row is scaled to end in 1, which saves a multiplication. The filter makes up for it.
     scales = np.array([row[np.abs(row) > 1e-9][-1:] for row in interpolation])
-    return Transforms((interpolation / scales).round(12), evaluation(taps) * scales, evaluation(outputs).T)
+    return Transforms(
+        (interpolation / scales).round(12), evaluation(taps) * scales, evaluation(outputs).T
+    )
 
 
 def apply(matrix: Array, vectors: Sequence[Float]) -> list[Float]:
@@ -66,7 +77,10 @@ def apply(matrix: Array, vectors: Sequence[Float]) -> list[Float]:
         even, odd = (_combine((matrix[a] + sign * matrix[b]) / 2, vectors) for sign in (1, -1))
         shared = _scaled(even)
         results[a], results[b] = (_add(shared, (sign * odd[0], odd[1])) for sign in (1, -1))
-    return [results[i] if i in results else _scaled(_combine(row, vectors)) for i, row in enumerate(matrix)]
+    return [
+        results[i] if i in results else _scaled(_combine(row, vectors))
+        for i, row in enumerate(matrix)
+    ]
 
 
 def _pairs(matrix: Array) -> Iterator[tuple[int, int]]:
@@ -122,5 +136,7 @@ def transform_tile(
         for i, value in enumerate(apply(down, [read(i, j, v) for i in range(down.shape[1])])):
             halfway(i, j, v).store(value)
     for row, v in k.product(len(down) if rows is None else rows, vectors):
-        for column, value in enumerate(apply(along, [halfway(row, j, v).load() for j in range(columns)])):
+        for column, value in enumerate(
+            apply(along, [halfway(row, j, v).load() for j in range(columns)])
+        ):
             write(row, column, v, value)

@@ -9,7 +9,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tatamu.backends.cpu.dsl import Float, Index, Pointer, ceil_div, choose, maximum, minimum, unravel
+from tatamu.backends.cpu.dsl import (
+    Float,
+    Index,
+    Pointer,
+    ceil_div,
+    choose,
+    maximum,
+    minimum,
+    unravel,
+)
 from tatamu.backends.cpu.kernels.kernel import Kernel, Setting
 from tatamu.backends.cpu.kernels.point import Scope
 from tatamu.backends.cpu.kernels.tile import Stream, Tile, panels, weights_ahead
@@ -126,7 +135,9 @@ class WinogradFilters(Transformed):
                 cell = i * self.sides[1] + j
                 scope.writes[self.first].at(panel, cell, channel, v * self.lanes).store(value)
 
-            transform_tile(k, [m.filter for m in self.matrices], vectors, read, write, scope.workspace)
+            transform_tile(
+                k, [m.filter for m in self.matrices], vectors, read, write, scope.workspace
+            )
 
 
 class Winograd(Transformed):
@@ -138,7 +149,9 @@ class Winograd(Transformed):
         self.panels, _, self.depth, _ = self.filters.shape
         self.most_tiles: int = self.first.attrs["chunk"]
         channels = self.depth + -self.depth % self.lanes
-        self.inputs = Planes(ROOM * max(channels, self.width), self.cells, self.most_tiles, channels)
+        self.inputs = Planes(
+            ROOM * max(channels, self.width), self.cells, self.most_tiles, channels
+        )
         self.products = Planes(self.inputs.end, self.cells, self.most_tiles, self.width)
         self.workspace = self.products.end
 
@@ -148,6 +161,10 @@ class Winograd(Transformed):
     def cycles(self, batch: int) -> float:
         tiles: Any = self.tiles(batch)
         return max(tiles, 8) * math.prod(self.filters.shape) / self.lanes / 2
+
+    def multiply_adds(self, batch: int) -> int:
+        tiles: Any = self.tiles(batch)
+        return tiles * self.cells * self.depth * self.first.shape[1]
 
     def most_parts(self, batch: int, threads: int) -> int:
         """A chunk that two parts share is transformed twice."""
@@ -161,7 +178,9 @@ class Winograd(Transformed):
         for chunk in k.range(start // self.panels, ceil_div(stop, self.panels)):
             first, end = (row_count * (chunk + i) // chunks * self.rows for i in (0, 1))
             some_tiles = first, minimum(end, tiles) - first
-            self.transform_input(scope, some_tiles, (0, ceil_div(self.depth, self.lanes)), self.inputs)
+            self.transform_input(
+                scope, some_tiles, (0, ceil_div(self.depth, self.lanes)), self.inputs
+            )
             done = chunk * self.panels
             for panel in k.range(maximum(start - done, 0), minimum(stop - done, self.panels)):
                 self._multiply(scope, panel, some_tiles)
@@ -171,12 +190,21 @@ class Winograd(Transformed):
         k, vectors = scope.k, ceil_div(self.first.shape[1], self.lanes)
         for width in panels(k, panel, vectors, self.columns):
             for cell, number in k.product(self.cells, ceil_div(tiles[1], self.rows)):
-                streams = self._fetch_ahead(scope, tiles, (panel * self.cells + cell) * ceil_div(tiles[1], self.rows) + number)
+                streams = self._fetch_ahead(
+                    scope,
+                    tiles,
+                    (panel * self.cells + cell) * ceil_div(tiles[1], self.rows) + number,
+                )
                 filters = scope.reads[self.filters].at(panel, cell, 0, 0)
                 upcoming, passes = filters + self.depth * self.width, self.most_tiles // self.rows
                 streams.append(weights_ahead(upcoming, self.depth, self.width, number, passes))
-                inputs, tile = self.inputs.at(scope, cell, number * self.rows), Tile(k, self.rows, width)
-                tile.add_matrix_product(self.depth, inputs, (self.inputs.stride, 1), filters, self.width, streams)
+                inputs, tile = (
+                    self.inputs.at(scope, cell, number * self.rows),
+                    Tile(k, self.rows, width),
+                )
+                tile.add_matrix_product(
+                    self.depth, inputs, (self.inputs.stride, 1), filters, self.width, streams
+                )
                 tile.store(self.products.at(scope, cell, number * self.rows), self.products.stride)
 
     def _fetch_ahead(self, scope: Scope, tiles: tuple[Index, Index], done: Index) -> list[Stream]:
@@ -186,13 +214,21 @@ class Winograd(Transformed):
         """
         if self.inputs.end > self.setting.target.cache * 0.6:
             return []  # they would not stay
-        reads = (view for node, view in scope.reads.items() if node.shape in (self.x.shape, self.first.shape))
+        reads = (
+            view
+            for node, view in scope.reads.items()
+            if node.shape in (self.x.shape, self.first.shape)
+        )
         streams, per_image = [], math.prod(self.tiling)
         for view in (*reads, *scope.writes.values()):
             per_tile = view.step(0) // per_image
             per_pass = per_tile * self.rows // (self.cells * self.panels)
             first = tiles[0] + tiles[1] + self.tiling[1] // 2
-            streams.append(Stream(view.start + first * per_tile + done * per_pass, ceil_div(per_pass, self.depth)))
+            streams.append(
+                Stream(
+                    view.start + first * per_tile + done * per_pass, ceil_div(per_pass, self.depth)
+                )
+            )
         return streams
 
     def _transform_back(self, scope: Scope, panel: Index, tiles: tuple[Index, Index]) -> None:
@@ -208,7 +244,10 @@ class Winograd(Transformed):
                 with k.when(j <= (width - 1) % self.outputs[1] or left + j < width):
                     self.finish(scope, (n, k.block(first + v), top + i, left + j), value)
 
-            matrices, rows = [m.output for m in self.matrices], minimum(height - top, self.outputs[0])
+            matrices, rows = (
+                [m.output for m in self.matrices],
+                minimum(height - top, self.outputs[0]),
+            )
             transform_tile(k, matrices, vectors, read, write, scope.workspace, rows)
 
 
@@ -253,8 +292,14 @@ class WinogradWeightGradient(Transformed):
             first, end = (start + (stop - start) * (chunk + i) // chunks for i in (0, 1))
             self.transform_input(scope, (first, end - first), channels, self.inputs)
             matrices = [m.output.T for m in self.matrices]
-            self.transform_images(scope, self.dy, matrices, (0, 0), (first, end - first), filters, self.gradients)
-            counts = self.cells, ceil_div(filters[1], self.columns), ceil_div(channel_count, self.rows)
+            self.transform_images(
+                scope, self.dy, matrices, (0, 0), (first, end - first), filters, self.gradients
+            )
+            counts = (
+                self.cells,
+                ceil_div(filters[1], self.columns),
+                ceil_div(channel_count, self.rows),
+            )
             for cell, panel, number in k.product(*counts):
                 tile = Tile(k, self.rows, self.columns)
                 sums = self.sums.at(scope, cell, number * self.rows, panel * self.width)
@@ -278,4 +323,6 @@ class WinogradWeightGradient(Transformed):
                 weight = k.block(filters[0] + v), first_channel + channel, i, j
                 self.finish(scope, (slice_,) * (self.slices > 1) + weight, value)
 
-            transform_tile(k, [m.filter.T for m in self.matrices], filters[1], read, write, scope.workspace)
+            transform_tile(
+                k, [m.filter.T for m in self.matrices], filters[1], read, write, scope.workspace
+            )

@@ -1,0 +1,195 @@
+"""Times tatamu beside its peers, and rewrites the tables and the chart of docs/speed.md."""
+
+import argparse
+import re
+import subprocess
+import sys
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+from statistics import geometric_mean
+
+import commands
+from cases import INFERENCE, OTHERS, TRAINING, Case
+from llvmlite import binding
+from race import Entrant, race
+
+DOCS = Path(__file__).parents[1] / "docs"
+OURS = ["tatamu", "tatamu, from ONNX"]
+PYTORCH = ["PyTorch", "torch.compile"]
+RUNTIMES = ["ONNX Runtime", "OpenVINO", "ncnn"]
+
+
+def figure(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def table(header, rows):
+    lines = [header, ["---"] + ["--:"] * (len(header) - 1)]
+    for row in rows:
+        print(*row, sep=" | ", flush=True)
+        lines.append(row)
+    return "\n".join("| " + " | ".join(line) + " |" for line in lines)
+
+
+class Suites:
+    """Each method gives the text of one section."""
+
+    def __init__(self, options):
+        self.options, self.ratios = options, {}
+
+    def race(self, case, entrants):
+        return race(case, entrants, self.options.folder, self.options.rounds)
+
+    def against_peers(self, cases, ours, peers, avx2=False):
+        """A row's ratio is the fastest peer's time over that of tatamu's slower way in."""
+        ratios = []
+
+        def row(case):
+            taking_part = [Entrant(name, avx2=avx2) for name in ours + peers if case.suits(name)]
+            ms = {
+                entrant.engine: result.ms
+                for entrant, result in self.race(case, taking_part).items()
+            }
+            ratios.append(
+                min(ms[n] for n in peers if n in ms) / max(ms[n] for n in ours if n in ms)
+            )
+            self.ratios.setdefault(case, ratios[-1])
+            times = (figure(ms[name]) if name in ms else "" for name in ours + peers)
+            return [str(case), str(case.batch), *times, f"**{ratios[-1]:.2f}**"]
+
+        text = table(["Network", "Batch", *ours, *peers, "Ratio"], map(row, cases))
+        return (
+            f"{text}\n\nGeometric mean **{geometric_mean(ratios):.2f}**, lowest {min(ratios):.2f}."
+        )
+
+    def machine(self):
+        cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
+        packages = ", ".join(
+            f"{n} {version(n)}" for n in ("torch", "onnxruntime", "openvino", "ncnn")
+        )
+        return f"Measured on {cpu} ({binding.get_host_cpu_name()}), with {packages}."
+
+    def inference(self):
+        return self.against_peers(INFERENCE, OURS, PYTORCH + RUNTIMES)
+
+    def training(self):
+        return self.against_peers(TRAINING, OURS[:1], PYTORCH)
+
+    def others(self):
+        return self.against_peers(OTHERS, OURS, PYTORCH[:1] + RUNTIMES)
+
+    def avx2(self):
+        inference = self.against_peers(INFERENCE, OURS[:1], ["PyTorch", "OpenVINO"], avx2=True)
+        training = self.against_peers(TRAINING, OURS[:1], ["PyTorch"], avx2=True)
+        return f"{inference}\n\nThe training step:\n\n{training}"
+
+    def memory(self):
+        def row(case):
+            entrants = [Entrant("tatamu"), Entrant("PyTorch", keeps_memory=False)]
+            ours, theirs = (
+                r.peak_mb for r in race(case, entrants, self.options.folder, 1).values()
+            )
+            return [
+                str(case),
+                str(case.batch),
+                figure(ours),
+                figure(theirs),
+                f"**{ours / theirs:.2f}**",
+            ]
+
+        return table(["Network", "Batch", "tatamu", "PyTorch", "Share"], map(row, TRAINING[-2:]))
+
+    def threads(self):
+        def row(case):
+            one, two, many = (
+                r.ms for r in self.race(case, [Entrant("tatamu", n) for n in (1, 2, 8)]).values()
+            )
+            with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
+                try:
+                    (crowded,) = (
+                        result.ms for result in self.race(case, [Entrant("tatamu")]).values()
+                    )
+                finally:
+                    neighbour.kill()
+            return [
+                str(case),
+                str(case.batch),
+                *(f"{r:.2f}" for r in (one / two, many / two, crowded / two)),
+            ]
+
+        cases = [Case(name, 16) for name in ("vgg16", "resnet18", "resnet50")] + [
+            Case("resnet18", 1),
+            TRAINING[0],
+        ]
+        return table(
+            ["Network", "Batch", "One thread", "Eight threads", "A busy neighbour"], map(row, cases)
+        )
+
+    def commands(self):
+        timings = commands.whole_commands(
+            self.options.mnist, self.options.folder, self.options.rounds
+        )
+        rows = (
+            [name, figure(a), figure(b), f"**{b / a:.2f}**", check] for name, a, b, check in timings
+        )
+        return table(["Command", "tatamu", "PyTorch script", "Ratio", "Results"], rows)
+
+    def compiling(self):
+        rows = ([name, figure(seconds)] for name, seconds in commands.with_an_empty_cache())
+        return table(["With an empty cache", "Seconds"], rows)
+
+
+def draw_chart(ratios):
+    from matplotlib.figure import Figure
+
+    chart = Figure(figsize=(9, 2.6), layout="constrained")
+    panels = {
+        "Inference, batch 1": INFERENCE[::2],
+        "Inference, batch 16": INFERENCE[1::2],
+        "Training step": TRAINING,
+    }
+    for axes, (title, cases) in zip(
+        chart.subplots(1, 3, sharex=True, sharey=True), panels.items(), strict=True
+    ):
+        bars = axes.barh(
+            [str(case) for case in cases], [ratios[case] for case in cases], color="#2b6cb0"
+        )
+        axes.bar_label(bars, fmt="%.1f\N{MULTIPLICATION SIGN}", padding=3)
+        axes.axvline(1, color="#1a202c", linewidth=1, linestyle="--")
+        axes.set(title=title, xlim=(0, 1.2 * max(ratios[case] for case in INFERENCE + TRAINING)))
+        axes.spines[["top", "right"]].set_visible(False)
+    axes.invert_yaxis()
+    chart.supxlabel("Times as fast as the fastest peer (dashed), in float32 on two cores", size=10)
+    chart.savefig(DOCS / "speed.png", dpi=110)
+
+
+SECTIONS = [
+    "machine",
+    "inference",
+    "training",
+    "others",
+    "avx2",
+    "memory",
+    "threads",
+    "commands",
+    "compiling",
+]
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"by default all of: {' '.join(SECTIONS)}")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--mnist", type=Path, help="its folder, in place of a download")
+    parser.add_argument(
+        "--folder", type=Path, default=Path(tempfile.gettempdir(), "tatamu-benchmarks")
+    )
+    suites, page = Suites(parser.parse_args()), DOCS / "speed.md"
+    suites.options.folder.mkdir(exist_ok=True)
+    chosen = suites.options.sections or SECTIONS
+    for section in (name for name in SECTIONS if name in chosen):
+        text = f"<!-- {section} -->\n{getattr(suites, section)()}\n<!-- end -->"
+        before, _, rest = page.read_text().partition(f"<!-- {section} -->")
+        page.write_text(before + text + rest.partition("<!-- end -->")[2])
+    if {"inference", "training"} <= set(chosen):
+        draw_chart(suites.ratios)
