@@ -97,6 +97,7 @@ def prepare(case: Case, folder: Path) -> None:
         return
     import safetensors.torch
     import torch
+    import torch_networks
 
     net, x = twin(case), torch.randn(2, *case.shape)
     for module in net.modules():  # so that signals neither fade nor explode
@@ -104,6 +105,8 @@ def prepare(case: Case, folder: Path) -> None:
             torch.nn.init.kaiming_normal_(module.weight)
         elif isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1
+        elif isinstance(module, torch_networks.Block):  # or 50 of them amplify rounding 1000-fold
+            torch.nn.init.constant_(getattr(module, f"bn{module.depth}").weight, 0.2)
     with torch.no_grad():
         net(torch.randn(8, *case.shape))
     safetensors.torch.save_file(net.eval().state_dict(), case.file(folder, ".safetensors"))
