@@ -1,5 +1,6 @@
 """Whole commands, from start to exit."""
 
+import compileall
 import os
 import re
 import statistics
@@ -51,6 +52,7 @@ def whole_commands(mnist: Path | None, folder: Path, rounds: int):
     from tatamu.models import pretrained
     from tatamu.progress import Reporter
 
+    compileall.compile_dir(Path(pretrained.__file__).parents[1], quiet=1)  # as installing does
     mnist = mnist.resolve() if mnist else fetch("mnist", Reporter())
     script = [sys.executable, HERE / "pytorch_train.py", mnist]
     (ours, said), (theirs, they_said) = side_by_side(

@@ -19,7 +19,9 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
 def test_the_networks_page_has_every_parameter_count():
     page = (ROOT / "docs/networks.md").read_text()
     for name in ARCHITECTURES:
-        assert name.endswith("_bn") or f"{tatamu.create_model(name).parameter_count():,}" in page, name
+        assert name.endswith("_bn") or f"{tatamu.create_model(name).parameter_count():,}" in page, (
+            name
+        )
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -1,12 +1,13 @@
 """The subcommands and their arguments."""
 
-from importlib.metadata import version
+import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
-from tatamu.api import fit, load
+import tatamu
 from tatamu.api.loading import network_and_shape
 from tatamu.backends import Engine
 from tatamu.cli import printing
@@ -16,73 +17,54 @@ from tatamu.explain.profile import profile
 from tatamu.explain.summary import summarise
 from tatamu.training.run_folder import MODEL, unused_folder
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+PATH = click.Path(path_type=Path, readable=False)  # tatamu names what it cannot read, and goes on
+COUNT = click.IntRange(min=1)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+weights_option = click.option(
+    "--weights", help="For a network's name: a safetensors file or a Hugging Face repository."
 )
 
-DATA_HELP = "digits, mnist, fashion-mnist, cifar10, or a folder of IDX or CIFAR-10 binary files."
-ModelName = Annotated[
-    str, typer.Argument(help="A model file, a run's folder, an ONNX file, or a network's name.")
-]
-WeightsOption = Annotated[
-    str | None,
-    typer.Option(help="For a network's name: a safetensors file or a Hugging Face repository."),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Precision = Annotated[str, typer.Option(help="The arithmetic.")]
-Threads = Annotated[int | None, typer.Option(help="By default, one for each core.")]
-Device = Annotated[
-    str, typer.Option(help="cpu, one target such as cpu:avx2, or reference (NumPy).")
-]
+
+def engine_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option(
+            "--device", default="cpu", help="cpu, a target such as cpu:avx2, or reference."
+        ),
+        click.option("--threads", type=int, help="By default, one for each core."),
+        click.option("--precision", default="float32", help="The arithmetic."),
+    ):
+        command = option(command)
+    return command
 
 
-def _print_version(is_wanted: bool) -> None:
-    if is_wanted:
-        print(f"tatamu {version('tatamu')}")
-        raise typer.Exit
+@click.group(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
+@click.version_option(tatamu.__version__, message="tatamu %(version)s")
+def app() -> None:
+    """Train, run and explain convolutional networks.
 
-
-@app.callback()
-def options(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Train, run and explain convolutional networks."""
+    MODEL is a model file, a run's folder, an ONNX file or a network's name. DATA is digits, mnist,
+    fashion-mnist, cifar10, or a folder of IDX or CIFAR-10 binary files.
+    """
 
 
 @app.command()
-def train(
-    data: Annotated[str, typer.Argument(help=DATA_HELP)] = SHIPPED,
-    model: Annotated[
-        str, typer.Option(help="A network's name, or a model to train further.")
-    ] = "lenet5",
-    epochs: Annotated[int, typer.Option(help="Passes over the data.")] = 10,
-    batch_size: Annotated[int, typer.Option(help="The most images in a step.")] = 128,
-    lr: Annotated[float | None, typer.Option(help="The peak learning rate.")] = None,
-    seed: Annotated[int, typer.Option(help="The same seed gives the same model.")] = 0,
-    precision: Precision = "float32",
-    threads: Threads = None,
-    device: Device = "cpu",
-    out: Annotated[Path | None, typer.Option(help="By default, a new folder in runs/.")] = None,
-) -> None:
-    """Train a classifier. With no DATA, on the handwritten digits that come with tatamu."""
+@click.argument("data", default=SHIPPED)
+@click.option("--model", default="lenet5", help="A network's name, or a model to train further.")
+@click.option("--epochs", default=10, help="Passes over the data.")
+@click.option("--batch-size", default=128, help="The most images in a step.")
+@click.option("--lr", type=float, help="The peak learning rate. By default, the network's own.")
+@click.option("--seed", default=0, help="The same seed gives the same model.")
+@click.option("--out", type=PATH, help="The run's folder. By default, a new one in runs/.")
+@engine_options
+def train(data: str, out: Path | None, **options: Any) -> None:
+    """Train a classifier.
+
+    DATA is mnist, fashion-mnist, cifar10, or a folder of IDX or CIFAR-10 binary files. Without it,
+    tatamu trains on the handwritten digits that it comes with.
+    """
     out = out or unused_folder(Path("runs"), Path(data).resolve().name or "run")
-    classifier = fit(
-        data,
-        model,
-        epochs=epochs,
-        batch_size=batch_size,
-        lr=lr,
-        seed=seed,
-        precision=precision,
-        threads=threads,
-        device=device,
-        out=out,
-    )
+    classifier = tatamu.fit(data, out=out, **options)
     printing.line(f"Saved {out / MODEL}")
     if Dataset(data).has("test"):
         result = classifier.evaluate(data, progress=True)
@@ -90,41 +72,44 @@ def train(
 
 
 @app.command()
+@click.argument("model")
+@click.argument("data")
+@json_option
+@click.option("--batch-size", type=int, help="Images at a time.")
+@weights_option
+@engine_options
 def evaluate(
-    model: ModelName,
-    data: Annotated[str, typer.Argument(help=DATA_HELP)],
-    as_json: AsJson = False,
-    batch_size: Annotated[int | None, typer.Option(help="Images at a time.")] = None,
-    weights: WeightsOption = None,
-    precision: Precision = "float32",
-    threads: Threads = None,
-    device: Device = "cpu",
+    model: str, data: str, as_json: bool, batch_size: int | None, weights: str | None, **engine: Any
 ) -> None:
     """Measure a model on the data's test split."""
-    classifier = load(
-        model, weights=weights or True, precision=precision, threads=threads, device=device
-    )
+    classifier = tatamu.load(model, weights=weights or True, **engine)
     printing.evaluation(classifier.evaluate(data, batch_size, progress=True), as_json)
 
 
 @app.command()
+@click.argument("model")
+@click.argument("paths", nargs=-1, required=True, type=PATH)
+@json_option
+@click.option("--csv", type=PATH, help="Also write the results to this file.")
+@click.option("--top", default=1, help="How many classes to give for each picture.")
+@weights_option
+@engine_options
 def predict(
-    model: ModelName,
-    paths: Annotated[list[Path], typer.Argument(help="Pictures, or folders of them.")],
-    as_json: AsJson = False,
-    csv: Annotated[Path | None, typer.Option(help="Also write the results to this file.")] = None,
-    top: Annotated[int, typer.Option(help="How many classes to give for each picture.")] = 1,
-    weights: WeightsOption = None,
-    precision: Precision = "float32",
-    threads: Threads = None,
-    device: Device = "cpu",
+    model: str,
+    paths: tuple[Path, ...],
+    as_json: bool,
+    csv: Path | None,
+    top: int,
+    weights: str | None,
+    **engine: Any,
 ) -> None:
-    """Say what is in pictures. An unreadable one is named and skipped, and the exit status is 1."""
+    """Say what is in pictures, or in folders of them.
+
+    An unreadable picture is named and skipped, and the exit status is then 1.
+    """
     if csv and csv.exists() and csv.suffix.lower() != ".csv":
         raise SettingError(f"--csv would overwrite {csv}. Give it the name of a .csv file.")
-    classifier = load(
-        model, weights=weights or True, precision=precision, threads=threads, device=device
-    )
+    classifier = tatamu.load(model, weights=weights or True, **engine)
     failures, results, count = [], [], 0
 
     def skip(error: DataError) -> None:
@@ -140,34 +125,37 @@ def predict(
         raise DataError(f"There are no pictures in {', '.join(map(str, paths))}.")
     if csv and results:
         printing.save_csv(csv, results)
-    raise typer.Exit(1 if failures else 0)
+    sys.exit(1 if failures else 0)
 
 
 @app.command()
-def summary(
-    model: ModelName,
-    size: Annotated[int | None, typer.Option(min=1, help="The images' height and width.")] = None,
-    timed: Annotated[bool, typer.Option("--profile", help="Time each kernel instead.")] = False,
-    batch_size: Annotated[int, typer.Option(min=1, help="With --profile: images at a time.")] = 1,
-    threads: Threads = None,
-    device: Device = "cpu",
-) -> None:
-    """List the layers: output shapes, parameters, multiply-adds and receptive fields."""
+@click.argument("model")
+@click.option("--size", type=COUNT, help="The images' height and width.")
+@click.option("--profile", "timed", is_flag=True, help="Time each kernel instead.")
+@click.option("--batch-size", type=COUNT, default=1, help="With --profile: images at a time.")
+@engine_options
+def summary(model: str, size: int | None, timed: bool, batch_size: int, **engine: Any) -> None:
+    """List the layers, or time them.
+
+    Each layer comes with its output shape, parameters, multiply-adds and receptive field.
+    """
     network, shape = network_and_shape(model, size)
     if timed:
-        printing.profile(profile(network, shape, batch_size, Engine(device, threads=threads)))
+        printing.profile(profile(network, shape, batch_size, Engine(**engine)))
     else:
         printing.summary(summarise(network, shape), shape, network.parameter_count())
 
 
 @app.command()
-def export(
-    model: ModelName,
-    out: Annotated[Path, typer.Argument(help="The .onnx file to write.")],
-    weights: WeightsOption = None,
-) -> None:
-    """Write a model as ONNX, with a free batch size, its class names and its preprocessing."""
+@click.argument("model")
+@click.argument("out", type=PATH)
+@weights_option
+def export(model: str, out: Path, weights: str | None) -> None:
+    """Write a model as an ONNX file.
+
+    It has a free batch size, and states its class names and preprocessing.
+    """
     if out.suffix.lower() != ".onnx" or out.resolve() == Path(model).resolve():
         raise SettingError(f"Cannot export to {out}. Name a new file that ends in .onnx.")
-    load(model, weights=weights or True).save(out)
+    tatamu.load(model, weights=weights or True).save(out)
     printing.line(f"Saved {out}")

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -53,11 +54,15 @@ def find(name: str, weights: Weights) -> tuple[Path, Preprocessing]:
 
 
 def _download(repository: str, file: str) -> Path:
-    import huggingface_hub
+    import huggingface_hub.constants
 
-    # A cached file needs no network, and so no waiting for one.
-    if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, file), str):
-        return Path(cached)
+    # Looking in the cache, whose layout is documented, takes no network and no slow imports.
+    cache = Path(
+        huggingface_hub.constants.HF_HUB_CACHE, "--".join(["models", *repository.split("/")])
+    )
+    with suppress(OSError):
+        if (cached := cache / "snapshots" / (cache / "refs/main").read_text() / file).is_file():
+            return cached
     try:
         return Path(huggingface_hub.hf_hub_download(repository, file))
     except Exception as error:  # its own errors, the HTTP client's and the system's share no base

@@ -1,7 +1,8 @@
-"""Placing intermediate values in one arena, reusing the room of those no longer needed."""
+"""Placing intermediate values in one arena, where those that never live at once share room."""
 
-import bisect
 from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from tatamu.graph import Node
 
@@ -11,20 +12,18 @@ def place_in_arena(
 ) -> tuple[dict[Node, int], int]:
     """An offset for each node in `sizes`, and the arena's size, given each step's nodes.
 
-    Each value takes the first gap that fits. Low addresses are thus used again and again, and
-    stay in the cache.
+    The largest go first, each into the lowest gap that is free throughout its life.
     """
-    last_use = {node: number for number, nodes in enumerate(steps) for node in nodes}
-    offsets: dict[Node, int] = {}
-    alive: list[Node] = []  # by offset
-    for number, nodes in enumerate(steps):
-        for node in (node for node in nodes if node in sizes and node not in offsets):
-            offset = 0
-            for other in alive:
-                if offset + sizes[node] <= offsets[other]:
-                    break
-                offset = offsets[other] + sizes[other]
-            offsets[node] = offset
-            bisect.insort(alive, node, key=lambda n: (offsets[n], sizes[n]))
-        alive = [node for node in alive if last_use[node] > number]
-    return offsets, max((offsets[node] + sizes[node] for node in offsets), default=0)
+    uses = [(node, number) for number, nodes in enumerate(steps) for node in nodes]
+    born, dies = dict(reversed(uses)), dict(uses)
+    nodes = sorted(sizes, key=lambda node: (-sizes[node], born[node]))
+    first, last = (np.array([steps_of[node] for node in nodes]) for steps_of in (born, dies))
+    starts, ends = np.zeros((2, len(nodes)), np.int64)
+    for i, node in enumerate(nodes):
+        rivals = np.flatnonzero((first[:i] <= last[i]) & (last[:i] >= first[i]))
+        rivals = rivals[starts[rivals].argsort()]
+        gap_starts = np.maximum.accumulate([0, *ends[rivals].tolist()])
+        fits = [*(gap_starts[:-1] + sizes[node] <= starts[rivals]).tolist(), True]
+        starts[i] = gap_starts[fits.index(True)]
+        ends[i] = starts[i] + sizes[node]
+    return dict(zip(nodes, starts.tolist(), strict=True)), int(ends.max(initial=0))

@@ -16,10 +16,9 @@ from tatamu.backends.cpu.targets import Target
 from tatamu.graph import Graph, Node, Shape, Sliding, at_batch, size_of
 from tatamu.ops import Kind, kind_of
 from tatamu.ops.elementwise import add
-from tatamu.ops.movement import embed, extract, permute
-from tatamu.ops.reduction import reduce_sum
+from tatamu.ops.movement import embed, extract, permute, view
+from tatamu.ops.reduction import reduce_max, reduce_sum
 from tatamu.ops.slicing import starts_of
-from tatamu.passes.simplify import share_repeats
 from tatamu.passes.strides import depth_to_space, in_blocks, space_to_depth
 
 FEW_CHANNELS = 4  # as in an image: too few to pay for looking up an address for each tap
@@ -32,7 +31,8 @@ ONE_PIXEL = (Sliding(1, 1), Sliding(1, 1))
 
 def choose_algorithms(graph: Graph, target: Target, batch: int) -> Graph:
     chooser = Chooser(target, batch, trains=bool(graph.updates))
-    return share_repeats(graph.rewrite(chooser.rewrite))
+    # A rearranged input is made again for the weights' gradient: keeping it would cost memory.
+    return graph.rewrite(chooser.rewrite)
 
 
 class Chooser:
@@ -42,6 +42,8 @@ class Chooser:
     def rewrite(self, node: Node) -> Node | None:
         if node.op == "reduce_sum":
             return _sum_line_by_line(node)
+        if node.op in ("sum_pool", "max_pool") and node.shape[2:] == (1, 1):
+            return _global_pool(node)
         if node.op == "join":
             return self._join(node)
         if kind_of(node) is not Kind.PRODUCT:
@@ -188,6 +190,15 @@ def _in_slices(
     """The number of slices follows from the shape alone, so any threads give the same bits."""
     sums = Node(op, inputs, (slices, *shape) if slices > 1 else shape, attrs | {"slices": slices})
     return reduce_sum(sums, axes=(0,), keepdims=False) if slices > 1 else sums
+
+
+def _global_pool(node: Node) -> Node | None:
+    """As a reduction, it reads whole vectors in any layout."""
+    (x,), reduce = node.inputs, reduce_sum if node.op == "sum_pool" else reduce_max
+    if any(w.taps != w.size or w.dilation > 1 or w.overhangs for w in node.attrs["windows"]):
+        return None
+    pixels = view(x, shape=(*x.shape[:2], 1, size_of(x.shape[2:])))
+    return reduce(pixels, axes=(3,), keepdims=True)
 
 
 def _sum_line_by_line(node: Node) -> Node | None:

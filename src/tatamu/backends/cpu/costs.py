@@ -6,7 +6,6 @@ Costs are in cycles of one core that does two vector multiply-adds in each.
 import functools
 import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tatamu.backends.cpu.dsl import ceil_div
@@ -19,7 +18,7 @@ SUMS_IN_FLIGHT = 8  # two multiply-add units, each with four cycles of latency
 SECOND_CACHE, MEMORY = 7.0, 1.6  # floats that each delivers in a cycle
 
 
-@functools.cache
+@functools.lru_cache(4096)
 def best_tile(
     target: Target, rows: int, columns: int, tallest: int = 8, exact: bool = False
 ) -> tuple[int, int]:
@@ -47,6 +46,7 @@ def best_tile(
     return min(filter(fits, sides), key=cost)
 
 
+@functools.lru_cache(4096)
 def _row_of_tiles(target: Target, tile: tuple[int, int], columns: int) -> float:
     """One step of each tile across all columns."""
     vector_fetch = target.lanes / SECOND_CACHE
@@ -70,7 +70,7 @@ class Shapes:
     images: int
     channels: int
     filters: int
-    windows: Sequence[Sliding]
+    windows: tuple[Sliding, ...]
 
 
 def direct_cycles(shapes: Shapes, target: Target) -> float:
@@ -106,6 +106,7 @@ def tiling_of(
     return Tiling(outputs, count, cells, cycles)
 
 
+@functools.lru_cache(256)
 def best_tiling(shapes: Shapes, target: Target, filter_passes: float) -> Tiling:
     """Larger tiles multiply less, but overhang the image more and have larger filters."""
     most = (min(w.count, max(POINTS) + 1 - w.taps) if w.taps > 1 else 1 for w in shapes.windows)

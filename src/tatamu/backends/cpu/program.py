@@ -14,13 +14,13 @@ from tatamu.backends.cpu.targets import Target
 from tatamu.backends.cpu.threads import default_threads, team
 from tatamu.backends.program import OnPause, batch_size
 from tatamu.errors import ShapeError
-from tatamu.graph import BATCH, Array, Graph, Node, Shape, at_batch
+from tatamu.graph import BATCH, Array, Graph, Node, Shape, at_batch, size_of
 from tatamu.ops.record import check_size
 from tatamu.passes.batching import images_are_independent
 from tatamu.passes.lifetimes import place_in_arena
 
 KEPT_PLANS = 8
-PIECE_FLOATS = 2**20  # an arena of this size stays in the last cache
+PIECE_FLOATS = 2**22  # an arena of this size stays in the last cache
 
 
 class CpuProgram:
@@ -84,7 +84,7 @@ class CpuProgram:
         _, batch, output_shapes = self._last_call
         outputs = [np.empty(shape, np.float32) for shape in output_shapes]
         arrays = [*map(memory.share, inputs), *outputs]
-        if self._piece is None or batch <= self._piece:
+        if self._piece is None or batch <= 1.5 * self._piece:
             self._run(arrays, batch, on_pause)
             return outputs
         for start in range(0, batch, self._piece):
@@ -139,6 +139,18 @@ class CpuProgram:
         return place_in_arena([kernel.buffers for kernel in self.kernels], whole_lines)
 
     def _piece_size(self) -> int:
-        """How many images of a large batch to take at a time."""
-        unit = 16 * self.threads
-        return unit * max(1, PIECE_FLOATS // max(1, self._place(self._sizes(unit))[1]))
+        """How many images of a large batch to take at a time.
+
+        Few enough to stay in the last cache, unless reading the weights again would cost more.
+        """
+        along_batch = any(
+            self._layouts[n].blocked == 0 and BATCH in n.shape for n in self._temporary
+        )
+        unit = self.threads * (self.target.lanes if along_batch else 1)
+        read = {node for kernel in self.kernels for node in kernel.buffers}.difference(
+            self._temporary
+        )
+        weights = sum(size_of(node.shape) for node in read if BATCH not in node.shape)
+        return unit * max(
+            1, round(max(PIECE_FLOATS, 2 * weights) / max(1, self._place(self._sizes(unit))[1]))
+        )

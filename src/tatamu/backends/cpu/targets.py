@@ -8,7 +8,7 @@ from llvmlite import binding
 from tatamu.errors import SettingError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Target:
     name: str
     architecture: str

@@ -22,12 +22,14 @@ from tatamu.backends.cpu.dsl import (
     minimum,
     unravel,
 )
+from tatamu.backends.cpu.kernels.functions import ELEMENTWISE
 from tatamu.backends.cpu.kernels.kernel import Kernel, Setting
 from tatamu.backends.cpu.kernels.point import Scope
 from tatamu.backends.cpu.kernels.rules import across_lanes
 from tatamu.backends.cpu.kernels.tile import Stream, Tile, panels, weights_ahead
+from tatamu.backends.cpu.layout import Layout
 from tatamu.backends.cpu.memory import LINE
-from tatamu.graph import Sliding, at_batch, size_of
+from tatamu.graph import Node, Sliding, at_batch, size_of
 from tatamu.passes.fusion import Group
 
 Pixel: TypeAlias = tuple[Index, Index, Index]  # image, row, column
@@ -130,6 +132,25 @@ class Convolution(Direct):
         """For each column, the filter and channel of its first weight."""
         return [(channel, 0) for channel in self.channels(scope, group, panel, width)]
 
+    @functools.cached_property
+    def _is_one_row(self) -> bool:
+        """Whether all pixels of all images may pass for one long row, which saves dividing."""
+        if len(self.first.shape) != 4 or any(w != Sliding(w.size, w.size) for w in self.windows):
+            return False
+        channels_last = Layout((0, 2, 3, 1), 1, self.lanes)
+
+        def allows_it(node: Node) -> bool:
+            n, _, height, width = (1, 1, 1, 1, *node.shape)[-4:]
+            if (n, height, width) == (1, 1, 1):
+                return True  # the same for every pixel
+            if (n, height, width) != (self.first.shape[0], *self.sides):
+                return False
+            if node in self.group.reads or node is self.first:
+                return self.setting.layouts[node] == channels_last
+            return node.op in ELEMENTWISE and all(map(allows_it, node.inputs))
+
+        return allows_it(self.source) and all(map(allows_it, self.group.members))
+
     def pixels(self, batch: Index) -> Index:
         return self.images(batch) * math.prod(self.lattice)
 
@@ -150,6 +171,8 @@ class Convolution(Direct):
         overshoots = math.prod(self.lattice) * math.prod(self.phases) > math.prod(self.sides)
 
         def locate(number: Index) -> Pixel:
+            if self._is_one_row:
+                return 0, 0, start + number
             n, row, column = unravel(start + number, [0, *self.lattice])
             row, column = row * self.phases[0] + row_phase, column * self.phases[1] + column_phase
             return self.image(scope, n), row, column

@@ -27,6 +27,7 @@ from tatamu.backends.cpu.dsl import (
 )
 from tatamu.backends.cpu.kernels.functions import larger
 from tatamu.backends.cpu.kernels.point import Point, Rule
+from tatamu.backends.cpu.layout import Layout, View
 from tatamu.graph import Array, Node, Shape, Sliding, Windows
 from tatamu.ops.dropout import scramble
 
@@ -115,6 +116,11 @@ def stretch(point: Point, x: Node, *, shape: Shape) -> Float:
 
 def view(point: Point, x: Node, *, shape: Shape) -> Float:
     """Takes the axes in runs of equal size, so that an axis left alone keeps its index as it is."""
+    stored = point.scope.reads.get(x)
+    if stored and stored.layout == Layout.plain(x.shape):  # the same memory, read in another shape
+        return View(stored.start, point.scope.sides(shape), Layout.plain(shape)).read(
+            point.place, point.mask
+        )
     place: list[Index] = [0] * len(x.shape)
     sides, old_sides = point.scope.sides(shape), point.scope.sides(x.shape)
     for axes, old_axes in zip(_runs(shape, x.shape), _runs(x.shape, shape), strict=True):

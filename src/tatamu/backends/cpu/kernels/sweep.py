@@ -24,6 +24,14 @@ class Sweep(Kernel):
         self.panel = layout.width // self.lanes or 1
         takes_the_lanes = self.first.attrs.get("across") is not None
         self.vector_axis = None if takes_the_lanes else layout.vector_axis(self.first.shape)
+        # Gathering channels from NCHW rows, the offsets stay the same all along a row.
+        rows = (
+            x
+            for x in group.reads
+            if len(x.shape) == 4 and setting.layouts[x].vector_axis(x.shape) == 3
+        )
+        if self.order == (0, 2, 3, 1) and self.vector_axis == 1 and any(rows):
+            self.order = (0, 2, 1, 3)
 
         extents: Any = self._extents(setting.typical_batch)
         cycles = self.cycles(setting.typical_batch) / math.prod(extents)
