@@ -190,3 +190,18 @@ def test_every_network_overfits_a_few_photos(name, datasets):
         if max(losses) < 0.7 and (net(x).argmax(1) == labels).all():
             return
     pytest.fail(f"the losses are still {losses}")
+
+
+@pytest.mark.parametrize("name", ["resnet50", "googlenet"])
+def test_deep_untrained_networks_stay_within_the_float32_bound(name, rng):
+    """With random weights and true statistics, they amplify rounding errors the most."""
+    net, x = tatamu.create_model(name, seed=0), rng.standard_normal((16, 3, 224, 224), np.float32)
+    twin = TWINS[name](1000)
+    twin.load_state_dict({key: torch.tensor(array) for key, array in net.state_dict().items()})
+    for module in twin.modules():
+        module.momentum = 1
+    with torch.no_grad():
+        twin(torch.tensor(x[:8]))
+        net.load_state_dict({key: value.numpy() for key, value in twin.state_dict().items()})
+        want = twin.double().eval()(torch.tensor(x[-2:]).double()).numpy()
+    assert relative_error(net(x)[-2:], want) < 1e-4

@@ -21,7 +21,7 @@ def force(monkeypatch):
 
     def fix(outputs):
         monkeypatch.setattr(
-            costs, "best_tiling", lambda *a, **k: replace(best(outputs, *a, **k), cycles=0)
+            costs, "best_tiling", lambda *a: replace(best(outputs, *a[:3]), cycles=0)
         )
 
     monkeypatch.setattr(Transformed, "__init__", lambda *a: made.append(make(*a)))
@@ -38,7 +38,7 @@ def test_the_matrices_filter_exactly(side, taps, rng):
 
 
 @pytest.mark.parametrize("device", TARGETS)
-@pytest.mark.parametrize("outputs", [(2, 2), (4, 4), (6, 5)])
+@pytest.mark.parametrize("outputs", [(2, 2), (4, 4), (6, 5), (7, 7)])
 def test_worked_values_and_the_reach_of_a_nan(device, outputs, force):
     force(outputs)
     layer, x = nn.Conv2d(64, 64, 3, padding=1, bias=False), counting(7, 10, 64).repeat(2, 0)
@@ -74,7 +74,7 @@ def check_against_reference(layer, x, device, rng):
 @pytest.mark.parametrize("height", range(1, 14))
 @pytest.mark.parametrize("padding", [0, 1, 2])
 def test_every_small_side_and_padding(height, padding, force, rng, monkeypatch):
-    force((2 + height % 5, 2 + (height + padding) % 5))
+    force((2 + height % 6, 2 + (height + padding) % 6))
     guard_every_buffer(monkeypatch, at_end=height % 2)
     layer = nn.Conv2d(19, 35, 3, padding=padding, seed=0)
     sides = (max(side, 3 - 2 * padding) for side in (height, 14 - height))

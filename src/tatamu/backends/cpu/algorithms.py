@@ -11,7 +11,6 @@ from typing import Any
 from tatamu.backends.cpu import costs
 from tatamu.backends.cpu.costs import Shapes, best_tile
 from tatamu.backends.cpu.dsl import ceil_div
-from tatamu.backends.cpu.kernels.transforms import POINTS
 from tatamu.backends.cpu.targets import Target
 from tatamu.graph import Graph, Node, Shape, Sliding, at_batch, size_of
 from tatamu.ops import Kind, kind_of
@@ -31,15 +30,31 @@ ONE_PIXEL = (Sliding(1, 1), Sliding(1, 1))
 
 def choose_algorithms(graph: Graph, target: Target, batch: int) -> Graph:
     chooser = Chooser(target, batch, trains=bool(graph.updates))
+    after = iter(_products_after(graph).values())
     # A rearranged input is made again for the weights' gradient: keeping it would cost memory.
-    return graph.rewrite(chooser.rewrite)
+    return graph.rewrite(lambda node: chooser.rewrite(node, _longest_side(next(after))))
+
+
+def _products_after(graph: Graph) -> dict[Node, int]:
+    """For each node in running order, the most products on a way from it to an output."""
+    counts = dict.fromkeys(graph.nodes, 0)
+    for node in reversed(Graph((), graph.outputs).nodes):
+        for source in node.inputs:
+            counts[source] = max(counts[source], counts[node] + (kind_of(node) is Kind.PRODUCT))
+    return counts
+
+
+def _longest_side(products_after: int) -> int:
+    """Of a Winograd tile. Each step in size doubles the rounding error, and every later layer may
+    amplify it. So the largest tiles are for layers near the end."""
+    return 9 if products_after <= 16 else 8 if products_after <= 32 else 7
 
 
 class Chooser:
     def __init__(self, target: Target, batch: int, trains: bool) -> None:
         self.target, self.lanes, self.batch, self.trains = target, target.lanes, batch, trains
 
-    def rewrite(self, node: Node) -> Node | None:
+    def rewrite(self, node: Node, longest_side: int) -> Node | None:
         if node.op == "reduce_sum":
             return _sum_line_by_line(node)
         if node.op in ("sum_pool", "max_pool") and node.shape[2:] == (1, 1):
@@ -75,7 +90,11 @@ class Chooser:
             return self._direct(replace(node, op=op), shapes, groups, along_batch=True)
         is_plain = len(filters) == 4 and groups == 1
         along_batch = is_plain and self._fills_lanes_better(shapes)
-        if is_plain and not along_batch and (transformed := self._winograd(node, shapes)):
+        if (
+            is_plain
+            and not along_batch
+            and (transformed := self._winograd(node, shapes, longest_side))
+        ):
             return transformed
         return self._direct(replace(node, op=op), shapes, groups, along_batch)
 
@@ -127,12 +146,12 @@ class Chooser:
         slices = max(1, min(ceil_div(16, blocks), images * windows[0].count, pixels // 48))
         return _in_slices("direct_conv_weight_grad", (first, second), node.shape, attrs, slices)
 
-    def _winograd(self, node: Node, shapes: Shapes) -> Node | None:
+    def _winograd(self, node: Node, shapes: Shapes, longest_side: int) -> Node | None:
         """A strided layer first becomes one of stride 1, over blocks of its input."""
         first, second = node.inputs
         windows, image_cuts, filter_cuts = zip(*map(in_blocks, shapes.windows), strict=True)
         longest = max(window.taps for window in windows)
-        if any(window.dilation > 1 for window in shapes.windows) or not 1 < longest < max(POINTS):
+        if any(window.dilation > 1 for window in shapes.windows) or not 1 < longest < longest_side:
             return None
         direct, block = (
             costs.direct_cycles(shapes, self.target),
@@ -143,7 +162,7 @@ class Chooser:
             shapes = Shapes(
                 shapes.images, shapes.filters, shapes.channels, tuple(map(_reversed, windows))
             )
-        tiling = costs.best_tiling(shapes, self.target, filter_passes=3 if self.trains else 1)
+        tiling = costs.best_tiling(shapes, self.target, 3 if self.trains else 1, longest_side)
         is_bloated = block > 1 and tiling.cells * shapes.channels * shapes.filters > 2**23
         if tiling.cycles > (0.9 if block == 1 else 0.8) * direct or is_bloated:
             return None

@@ -9,7 +9,6 @@ import math
 from dataclasses import dataclass
 
 from tatamu.backends.cpu.dsl import ceil_div
-from tatamu.backends.cpu.kernels.transforms import POINTS
 from tatamu.backends.cpu.targets import Target
 from tatamu.graph import Sliding
 
@@ -107,9 +106,9 @@ def tiling_of(
 
 
 @functools.lru_cache(256)
-def best_tiling(shapes: Shapes, target: Target, filter_passes: float) -> Tiling:
+def best_tiling(shapes: Shapes, target: Target, filter_passes: float, longest_side: int) -> Tiling:
     """Larger tiles multiply less, but overhang the image more and have larger filters."""
-    most = (min(w.count, max(POINTS) + 1 - w.taps) if w.taps > 1 else 1 for w in shapes.windows)
+    most = (min(w.count, longest_side + 1 - w.taps) if w.taps > 1 else 1 for w in shapes.windows)
     down, along = (range(1, side + 1) for side in most)
     tilings = (tiling_of((a, b), shapes, target, filter_passes) for a in down for b in along)
     return min(tilings, key=lambda tiling: tiling.cycles)

@@ -31,6 +31,7 @@ POINTS: dict[int, list[float]] = {
     6: [5 / 8, 3 / 2],
     7: [3 / 8, 1, 2],
     8: [1 / 2, 1, 2],
+    9: [1 / 4, 11 / 16, 9 / 8, 9 / 4],
 }
 
 ROOM = max(POINTS) ** 2 + 1  # vectors for one tile; odd, so that tiles use different cache sets
