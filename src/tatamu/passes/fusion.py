@@ -5,7 +5,7 @@ reads it. A node *joins* a group when it reads the group's results only at the p
 group is working on: so bias and ReLU join a convolution, and the optimiser joins a gradient.
 """
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -52,59 +52,81 @@ def fuse(graph: Graph, machine: Machine) -> list[Group]:
 
     For that, the graph's last nodes must be its updates, each a `copy` of the new value.
     """
-    inlined = _inlined(graph, machine)
-    replaced = {value: weight for weight, value in graph.updates.items()}
-    groups: list[Group] = []
-    made_in: dict[Node, int] = {}
-    last_read_in: dict[Node, int] = {}
-    summed_in: dict[Node, int] = {}
-    read_elsewhere: set[tuple[Node, int]] = set()  # by that group, away from its own position
-
+    schedule = _Schedule(graph, machine)
     for node in graph.nodes:
-        if node in inlined or machine.kind(node) is Kind.STORED:
-            continue
-        reads = list(_reads(node, inlined, machine.kind))
-        assert not any(graph.updates.get(source) in made_in for source, _ in reads)
-        awaited = (
-            source for source, _ in reads if source not in machine.fixed or node in machine.fixed
-        )
-        place = max((made_in.get(source, -1) for source in awaited), default=-1)
-        if machine.kind(node) is Kind.REDUCTION:  # two sums over the same values share a pass
-            large = {source for source, _ in reads if source.shape == node.inputs[0].shape}
-            place = max([place, *(summed_in.get(source, -1) for source in large)])
-        weight = replaced.get(node)
-        joins = (
-            place >= 0
-            and not machine.leads(node)
-            and not (
-                machine.kind(groups[place].members[0]) is Kind.PRODUCT
-                and _has_window(node, inlined, machine.kind)
-            )
-            and not machine.stands_alone(groups[place].members[0])
-            and machine.same_loops(groups[place].members[0], node)
-            and all(here for source, here in reads if made_in.get(source) == place)
-            and (weight is None or last_read_in.get(weight, -1) <= place)
-            and (weight, place) not in read_elsewhere
-        )
-        if not joins:
-            place = len(groups)
-            groups.append(Group())
-        group = groups[place]
+        if node not in schedule.inlined and machine.kind(node) is not Kind.STORED:
+            schedule.add(node)
+    needed = {*graph.outputs, *graph.updates.values()}.union(*(g.reads for g in schedule.groups))
+    for group in schedule.groups:
+        group.writes = [node for node in group.members if node in needed]
+    return schedule.groups
+
+
+class _Schedule:
+    """Takes nodes in running order. Each joins the last group that it waits for, or starts one."""
+
+    def __init__(self, graph: Graph, machine: Machine) -> None:
+        self.machine, self.inlined = machine, _inlined(graph, machine)
+        self.updates = graph.updates
+        self.replaced = {value: weight for weight, value in graph.updates.items()}
+        self.groups: list[Group] = []
+        # For each node, numbers of groups.
+        self.made_in: dict[Node, int] = {}
+        self.last_read_in: dict[Node, int] = {}
+        self.summed_in: dict[Node, int] = {}
+        self.read_elsewhere: set[tuple[Node, int]] = set()  # by that group, away from its position
+
+    def add(self, node: Node) -> None:
+        reads = list(self._reads(node))
+        assert not any(self.updates.get(source) in self.made_in for source, _ in reads)
+        is_sum, fixed = self.machine.kind(node) is Kind.REDUCTION, self.machine.fixed
+        summed = [x for x, _ in reads if is_sum and x.shape == node.inputs[0].shape]
+        awaited = [self.made_in.get(x, -1) for x, _ in reads if x not in fixed or node in fixed]
+        # Two sums over the same values share one pass through them.
+        place = max([-1, *awaited, *(self.summed_in.get(x, -1) for x in summed)])
+        if place < 0 or not self._may_join(node, reads, place):
+            place = len(self.groups)
+            self.groups.append(Group())
+
+        group = self.groups[place]
         for source, here in reads:
-            last_read_in[source] = max(place, last_read_in.get(source, -1))
+            self.last_read_in[source] = max(place, self.last_read_in.get(source, -1))
             if not here:
-                read_elsewhere.add((source, place))
+                self.read_elsewhere.add((source, place))
             if source not in group.members and source not in group.reads:
                 group.reads.append(source)
-            if machine.kind(node) is Kind.REDUCTION and source.shape == node.inputs[0].shape:
-                summed_in[source] = place
+        self.summed_in |= dict.fromkeys(summed, place)
+        self.made_in[node] = place
         group.members.append(node)
-        made_in[node] = place
 
-    needed = {*graph.outputs, *replaced, *(source for group in groups for source in group.reads)}
-    for group in groups:
-        group.writes = [node for node in group.members if node in needed]
-    return groups
+    def _may_join(self, node: Node, reads: list[tuple[Node, bool]], place: int) -> bool:
+        machine, first = self.machine, self.groups[place].members[0]
+        if (
+            machine.leads(node)
+            or machine.stands_alone(first)
+            or not machine.same_loops(first, node)
+        ):
+            return False
+        if machine.kind(first) is Kind.PRODUCT and self._has_window(node):
+            return False  # a window's addresses are cheap only in loops of its own
+        if (weight := self.replaced.get(node)) and (
+            self.last_read_in.get(weight, -1) > place or (weight, place) in self.read_elsewhere
+        ):
+            return False  # the old value is still needed
+        return all(here for source, here in reads if self.made_in.get(source) == place)
+
+    def _reads(self, node: Node) -> Iterator[tuple[Node, bool]]:
+        """What `node` reads through its inlined inputs, and whether only at its own position."""
+        for source in dict.fromkeys(node.inputs):
+            here = self.machine.kind(node) is Kind.ELEMENTWISE and source.shape == node.shape
+            if source in self.inlined:
+                yield from ((far, here and there) for far, there in self._reads(source))
+            else:
+                yield source, here
+
+    def _has_window(self, node: Node) -> bool:
+        sources = (source for source in node.inputs if source in self.inlined)
+        return self.machine.kind(node) is Kind.WINDOW or any(map(self._has_window, sources))
 
 
 def _inlined(graph: Graph, machine: Machine) -> set[Node]:
@@ -126,13 +148,12 @@ def _inlined(graph: Graph, machine: Machine) -> set[Node]:
             continue
         is_scalar = size_of(node.shape) == 1 and kind(node) is Kind.ELEMENTWISE
         large = [source for source in node.inputs if source.shape == node.shape]
+        has_one_stored_input = len(large) == 1 and large[0] not in depths
         if (
             kind(node) in (Kind.GENERATED, Kind.VIEW)
             or is_normalised_activation(node)
             or (is_scalar and all(s in free or kind(s) is Kind.STORED for s in node.inputs))
-            or (
-                node.op in CHEAP and len(readers) > 1 and len(large) == 1 and large[0] not in depths
-            )
+            or (node.op in CHEAP and len(readers) > 1 and has_one_stored_input)
         ):
             free.add(node)
             depths[node] = depth
@@ -147,21 +168,3 @@ def _inlined(graph: Graph, machine: Machine) -> set[Node]:
 def is_normalised_activation(node: Node) -> bool:
     """Training keeps BatchNorm's input anyway, so readers make this from it and save memory."""
     return node.op == "relu" and node.inputs[0].op == "normalise"
-
-
-def _has_window(node: Node, inlined: set[Node], kind: Callable[[Node], Kind]) -> bool:
-    """A window's addresses are cheap only in loops of its own."""
-    sources = (source for source in node.inputs if source in inlined)
-    return kind(node) is Kind.WINDOW or any(_has_window(x, inlined, kind) for x in sources)
-
-
-def _reads(
-    node: Node, inlined: set[Node], kind: Callable[[Node], Kind]
-) -> Iterator[tuple[Node, bool]]:
-    """What `node` reads through its inlined inputs, and whether only at its own position."""
-    for source in dict.fromkeys(node.inputs):
-        here = kind(node) is Kind.ELEMENTWISE and source.shape == node.shape
-        if source in inlined:
-            yield from ((far, here and there) for far, there in _reads(source, inlined, kind))
-        else:
-            yield source, here

@@ -11,6 +11,7 @@ from typing import Any
 from tatamu.backends.cpu import costs
 from tatamu.backends.cpu.costs import Shapes, best_tile
 from tatamu.backends.cpu.dsl import ceil_div
+from tatamu.backends.cpu.kernels.weight_gradient import BLOCK_SIDE
 from tatamu.backends.cpu.targets import Target
 from tatamu.graph import Graph, Node, Shape, Sliding, at_batch, size_of
 from tatamu.ops import Kind, kind_of
@@ -21,10 +22,8 @@ from tatamu.ops.slicing import starts_of
 from tatamu.passes.strides import depth_to_space, in_blocks, space_to_depth
 
 FEW_CHANNELS = 4  # as in an image: too few to pay for looking up an address for each tap
-GRADIENT_BLOCK, GRADIENT_CHUNK = (
-    128,
-    48,
-)  # channels and tiles of Winograd's weight gradient at a time
+# Winograd's weight gradient takes this many channels, and this many tiles, at a time.
+GRADIENT_BLOCK, GRADIENT_CHUNK = 128, 48
 ONE_PIXEL = (Sliding(1, 1), Sliding(1, 1))
 
 
@@ -69,34 +68,21 @@ class Chooser:
         images = at_batch(node.inputs[0].shape, self.batch)[0]
         shapes = Shapes(images, filters[1], filters[0] // groups, windows)
 
-        if (
-            groups > 1
-            and (shapes.channels if op == "conv_input_grad" else shapes.filters) % self.lanes
-        ):
+        made = shapes.channels if op == "conv_input_grad" else shapes.filters
+        is_large = size_of(filters) > self.target.cache
+        if groups > 1 and made % self.lanes:
             return replace(node, op=f"narrow_{op}")
-        if (
-            node.op == "dense"
-            and images == 1
-            and not self.trains
-            and size_of(filters) > self.target.cache
-        ):
+        if node.op == "dense" and is_large and images == 1 and not self.trains:
             return replace(node, op="sparse_dense")
-        if (
-            node.op == "dense_input_grad"
-            and 4 <= images <= 128
-            and size_of(filters) > self.target.cache
-        ):
-            # Along the batch, large weights are read as they lie and need not be transposed.
+        if node.op == "dense_input_grad" and is_large and 4 <= images <= 128:
+            # Along the batch, the weights are read as they lie and need not be transposed.
             return self._direct(replace(node, op=op), shapes, groups, along_batch=True)
-        is_plain = len(filters) == 4 and groups == 1
-        along_batch = is_plain and self._fills_lanes_better(shapes)
-        if (
-            is_plain
-            and not along_batch
-            and (transformed := self._winograd(node, shapes, longest_side))
-        ):
-            return transformed
-        return self._direct(replace(node, op=op), shapes, groups, along_batch)
+        if len(filters) == 2 or groups > 1:
+            return self._direct(replace(node, op=op), shapes, groups, along_batch=False)
+        if self._fills_lanes_better(shapes):
+            return self._direct(node, shapes, groups, along_batch=True)
+        transformed = self._winograd(node, shapes, longest_side)
+        return transformed or self._direct(node, shapes, groups, along_batch=False)
 
     def _join(self, node: Node) -> Node:
         """Whole vectors of channels are written straight into place by whoever makes them.
@@ -104,9 +90,8 @@ class Chooser:
         Any other join is the sum of its parts, each among zeros.
         """
         parts, axis = node.inputs, node.attrs["axis"]
-        if (len(node.shape), axis) == (4, 1) and not any(
-            p.shape[1] % self.lanes for p in parts[:-1]
-        ):
+        joins_channels = (len(node.shape), axis) == (4, 1)
+        if joins_channels and not any(part.shape[1] % self.lanes for part in parts[:-1]):
             return replace(node, op="assembled")
         placed = (
             embed(part, starts=starts, steps=(1,) * len(starts), shape=node.shape, fill=0.0)
@@ -142,7 +127,10 @@ class Chooser:
         # The gradient is laid out in the forward pass's panels, so that the update can join it.
         rows = shapes.channels if any(w.overhangs for w in windows) else size_of(node.shape[1:])
         attrs |= {"panel": tile[1], "tile": best_tile(self.target, rows, columns)}
-        blocks = groups * ceil_div(size_of(node.shape[1:]), 256) * ceil_div(shapes.filters, 256)
+        blocks = groups * math.prod(
+            ceil_div(n, BLOCK_SIDE) for n in (size_of(node.shape[1:]), shapes.filters)
+        )
+        # Enough slices for 16 items, as long as each has a line and some dozens of pixels.
         slices = max(1, min(ceil_div(16, blocks), images * windows[0].count, pixels // 48))
         return _in_slices("direct_conv_weight_grad", (first, second), node.shape, attrs, slices)
 
@@ -153,16 +141,15 @@ class Chooser:
         longest = max(window.taps for window in windows)
         if any(window.dilation > 1 for window in shapes.windows) or not 1 < longest < longest_side:
             return None
-        direct, block = (
-            costs.direct_cycles(shapes, self.target),
-            math.prod(c.block for c in image_cuts),
-        )
+        direct = costs.direct_cycles(shapes, self.target)
+        block = math.prod(cut.block for cut in image_cuts)
         shapes = replace(shapes, channels=shapes.channels * block, windows=windows)
         if node.op == "conv_input_grad":
             shapes = Shapes(
                 shapes.images, shapes.filters, shapes.channels, tuple(map(_reversed, windows))
             )
         tiling = costs.best_tiling(shapes, self.target, 3 if self.trains else 1, longest_side)
+        # Blocks must be rearranged, and multiply the filters' size. They have to gain more.
         is_bloated = block > 1 and tiling.cells * shapes.channels * shapes.filters > 2**23
         if tiling.cycles > (0.9 if block == 1 else 0.8) * direct or is_bloated:
             return None

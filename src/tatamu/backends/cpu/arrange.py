@@ -17,6 +17,16 @@ from tatamu.ops.elementwise import copy
 from tatamu.ops.slicing import starts_of
 from tatamu.passes.fusion import is_normalised_activation
 
+# The nodes that `algorithms` makes, by the first word of their names.
+FAMILIES = {
+    "direct": Kind.PRODUCT,
+    "winograd": Kind.PRODUCT,
+    "sparse": Kind.PRODUCT,
+    "narrow": Kind.WINDOW,
+    "assembled": Kind.PRODUCT,
+}
+SPARSE_ROW = 2048  # floats of weights that lie together: enough for memory to reach full speed
+
 
 @dataclass(frozen=True)
 class Arrangement:
@@ -62,9 +72,11 @@ class Arrangement:
         if reader.op == "winograd_filters":
             return False
         if reader.op.startswith("winograd") and node.op == "view":  # blocks of pixels as channels
-            return node.inputs[0].op != "permute" or bool(
-                node.inputs[0].shape[3] % self.layouts[node].width
+            (blocks,), lanes = node.inputs, self.layouts[node].width
+            is_in_vectors = (
+                blocks.op == "permute" and len(blocks.shape) == 6 and not blocks.shape[3] % lanes
             )
+            return not is_in_vectors
         if reader.op.startswith("winograd") or _kind(reader) is Kind.WINDOW:
             return not is_normalised_activation(node)
         is_first_stage = _kind(node) is _kind(reader) is Kind.REDUCTION
@@ -92,16 +104,6 @@ def arrange(graph: Graph, lanes: int) -> Arrangement:
     for weight, value in graph.updates.items():
         layouts[value] = layouts[weight]
     return _mark_sums_across_lanes(graph, layouts)
-
-
-FAMILIES = {
-    "direct": Kind.PRODUCT,
-    "winograd": Kind.PRODUCT,
-    "sparse": Kind.PRODUCT,
-    "narrow": Kind.WINDOW,
-    "assembled": Kind.PRODUCT,
-}
-SPARSE_ROW = 2048  # floats of weights that lie together: enough for memory to reach full speed
 
 
 def _kind(node: Node) -> Kind:
@@ -141,10 +143,8 @@ def _product_layouts(node: Node, lanes: int) -> tuple[Layout | None, Layout | No
     """For its two inputs, where it cares, and for its result."""
     first, rank = node.inputs[0], len(node.inputs[0].shape)
     along_batch, pixels = node.attrs.get("along_batch"), tuple(range(2, rank))
-    images, plain = (
-        Layout((0, *pixels, 1), 0 if along_batch else 1, lanes),
-        Layout.plain(first.shape),
-    )
+    images = Layout((0, *pixels, 1), 0 if along_batch else 1, lanes)
+    plain = Layout.plain(first.shape)
     if node.op == "winograd_filters":
         return None, None, plain
     if node.op == "winograd_conv":

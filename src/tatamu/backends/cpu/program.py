@@ -45,7 +45,7 @@ class CpuProgram:
         for node in self.graph.nodes:
             if node.op == "constant" and node.shape:
                 self._keep(node, node.attrs["value"])
-        for node in (node for kernel in self._setup for node in kernel.buffers if node.inputs):
+        for node in (node for kernel in self._setup for node in kernel.group.writes):
             self._kept[node] = memory.allocate(self._layouts[node].size(node.shape))
         used = dict.fromkeys(node for kernel in self.kernels for node in kernel.buffers)
         known = {*self._passed, *self._kept, *self.graph.weights.values()}

@@ -3,10 +3,11 @@
 from tatamu.backends.cpu.algorithms import choose_algorithms
 from tatamu.backends.cpu.arrange import Arrangement, arrange
 from tatamu.backends.cpu.jit import Function
-from tatamu.backends.cpu.kernels.convolution import Convolution, InputGradient, WeightGradient
+from tatamu.backends.cpu.kernels.convolution import Convolution, InputGradient
 from tatamu.backends.cpu.kernels.kernel import Kernel, Setting
 from tatamu.backends.cpu.kernels.sparse import SparseDense
 from tatamu.backends.cpu.kernels.sweep import Sweep
+from tatamu.backends.cpu.kernels.weight_gradient import WeightGradient
 from tatamu.backends.cpu.kernels.winograd import Winograd, WinogradFilters, WinogradWeightGradient
 from tatamu.backends.cpu.targets import Target
 from tatamu.graph import Graph

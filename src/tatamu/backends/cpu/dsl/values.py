@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any, Self, TypeAlias, overload
 
@@ -266,6 +268,10 @@ def choose(condition: Condition, yes: Any, no: Any) -> Any:
         return Float(k, k.emit.select(condition.ir, yes.ir, no.ir))
     first = yes if isinstance(yes, Int) else Int(k, I64(yes))
     return Int(k, k.emit.select(condition.ir, *first._with(no)))
+
+
+def all_of(conditions: Sequence[Condition]) -> Condition:
+    return functools.reduce(operator.and_, conditions, True)
 
 
 def minimum(a: Index, b: Index) -> Index:

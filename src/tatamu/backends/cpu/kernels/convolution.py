@@ -1,9 +1,4 @@
-"""Direct convolution and its two gradients, on the microkernel. A dense layer is the 1x1 case.
-
-In all three, a tile's columns are channels of the result. With the lanes along the channels, a
-column is a vector of channels and a row is one number, broadcast. With the lanes along the batch,
-a column is one channel and a row is a vector of images.
-"""
+"""Direct convolution, and the gradient of its input."""
 
 import functools
 import math
@@ -13,69 +8,24 @@ from typing import Any, TypeAlias
 
 from tatamu.backends.cpu.dsl import (
     Condition,
-    Float,
     Index,
     Pointer,
     Variable,
     ceil_div,
-    maximum,
     minimum,
     unravel,
 )
+from tatamu.backends.cpu.kernels.direct import Direct
 from tatamu.backends.cpu.kernels.functions import ELEMENTWISE
-from tatamu.backends.cpu.kernels.kernel import Kernel, Setting
+from tatamu.backends.cpu.kernels.kernel import Setting
 from tatamu.backends.cpu.kernels.point import Scope
-from tatamu.backends.cpu.kernels.rules import across_lanes
 from tatamu.backends.cpu.kernels.tile import Stream, Tile, panels, weights_ahead
 from tatamu.backends.cpu.layout import Layout
 from tatamu.backends.cpu.memory import LINE
-from tatamu.graph import Node, Sliding, at_batch, size_of
+from tatamu.graph import Node, Sliding, size_of
 from tatamu.passes.fusion import Group
 
 Pixel: TypeAlias = tuple[Index, Index, Index]  # image, row, column
-
-BLOCK_SIDE = 256  # of an item of the weight gradient: its sums fill a quarter of a megabyte
-
-
-class Direct(Kernel):
-    """What the three share: what lies along the lanes, and cutting channels into panels."""
-
-    def __init__(self, group: Group, setting: Setting, channels: int) -> None:
-        super().__init__(group, setting)
-        self.windows: tuple[Sliding, Sliding] = self.first.attrs["windows"]
-        self.groups: int = self.first.attrs["groups"]
-        self.along_batch: bool = self.first.attrs["along_batch"]
-        self.rows, self.columns = self.first.attrs["tile"]
-        self.group_columns = ceil_div(
-            channels // self.groups, 1 if self.along_batch else self.lanes
-        )
-        self.panels = ceil_div(self.group_columns, self.columns)
-
-    @property
-    def algorithm(self) -> str:
-        return "direct, across the batch" if self.along_batch else "direct"
-
-    def multiply_adds(self, batch: int) -> int:
-        first, second = self.first.inputs
-        other = second if self.first.op.endswith("weight_grad") else self.first
-        taps = math.prod(window.count * window.taps for window in self.windows)
-        return (
-            at_batch(first.shape, batch)[0] * taps * first.shape[1] * other.shape[1] // self.groups
-        )
-
-    def images(self, batch: Index) -> Index:
-        count = at_batch(self.first.inputs[0].shape, batch)[0]
-        return ceil_div(count, self.lanes) if self.along_batch else count
-
-    def image(self, scope: Scope, number: Index) -> Index:
-        return scope.k.block(number) if self.along_batch else number
-
-    def read_images(self, address: Pointer) -> Float:
-        return address.load() if self.along_batch else address.broadcast()
-
-    def channels(self, scope: Scope, group: Index, panel: Index, width: int) -> list[Index]:
-        columns = [group * self.group_columns + panel * self.columns + j for j in range(width)]
-        return columns if self.along_batch else [scope.k.block(column) for column in columns]
 
 
 class Convolution(Direct):
@@ -143,13 +93,14 @@ class Convolution(Direct):
             n, _, height, width = (1, 1, 1, 1, *node.shape)[-4:]
             if (n, height, width) == (1, 1, 1):
                 return True  # the same for every pixel
-            if (n, height, width) != (self.first.shape[0], *self.sides):
+            if node.shape != self.first.shape:
                 return False
             if node in self.group.reads or node is self.first:
                 return self.setting.layouts[node] == channels_last
             return node.op in ELEMENTWISE and all(map(allows_it, node.inputs))
 
-        return allows_it(self.source) and all(map(allows_it, self.group.members))
+        is_ready = self.setting.layouts[self.source] == channels_last
+        return is_ready and all(map(allows_it, self.group.members))
 
     def pixels(self, batch: Index) -> Index:
         return self.images(batch) * math.prod(self.lattice)
@@ -293,128 +244,3 @@ class InputGradient(Convolution):
         self, scope: Scope, group: Index, panel: Index, width: int
     ) -> list[Sequence[Index]]:
         return [(group * self.depth, channel) for channel in self.channels(scope, 0, panel, width)]
-
-
-class WeightGradient(Direct):
-    """A tile's rows are weights of one filter, and its steps run over pixels and images.
-
-    An item is a block of rows for a few panels. It takes the pixels in stages, each of which stays
-    in the cache while all of the item's tiles use it. Small filters make too few items to share
-    out, so their pixels are cut into `slices`, whose sums lie along a leading axis.
-    """
-
-    def __init__(self, group: Group, setting: Setting) -> None:
-        self.x, self.dy = group.members[0].inputs
-        super().__init__(group, setting, self.dy.shape[1])
-        self.slices: int = self.first.attrs["slices"]
-        self.filter = [*(window.taps for window in self.windows), self.x.shape[1] // self.groups]
-        # A tile skips the padding, so then all of its rows must belong to one tap.
-        overhangs = any(window.overhangs for window in self.windows)
-        self.run = self.filter[-1] if overhangs else math.prod(self.filter)
-        self.run_tiles = ceil_div(self.run, self.rows)
-
-        cache, self.width = setting.target.cache, self.columns * self.lanes
-        self.row_tiles = math.prod(self.filter) // self.run * self.run_tiles
-        self.item_tiles = _even_share(self.row_tiles, BLOCK_SIDE // self.rows)
-        self.item_panels = _even_share(self.panels, BLOCK_SIDE // self.width)
-        self.workspace = self.item_tiles * self.rows * self.item_panels * self.width
-        rows = min(self.item_tiles * self.rows, self.filter[-1]) * (
-            self.lanes if self.along_batch else 1
-        )
-        line = self.windows[1].count * (rows + self.item_panels * self.width)
-        self.stage_lines = max(1, cache // 8 // line)
-
-    def grid(self, batch: Index) -> Sequence[Index]:
-        blocks = ceil_div(self.panels, self.item_panels), ceil_div(self.row_tiles, self.item_tiles)
-        return [self.slices, self.groups, *blocks]
-
-    def cycles(self, batch: int) -> float:
-        steps: Any = self.images(batch) * math.prod(window.count for window in self.windows)
-        return (
-            (steps + 16 * self.slices)
-            * math.prod(self.filter)
-            * self.groups
-            * self.group_columns
-            / 2
-        )
-
-    def write_item(self, scope: Scope, *item: Index) -> None:
-        slice_, group, panel_block, tile_block = item
-        k, lines = scope.k, self.images(scope.batch) * self.windows[0].count
-        start, stop = (lines * (slice_ + i) // self.slices for i in (0, 1))
-        first_panel, first_tile = panel_block * self.item_panels, tile_block * self.item_tiles
-        stages = maximum(ceil_div(stop - start, self.stage_lines), 1)  # an empty slice gives zeros
-
-        for stage, p in k.product(stages, minimum(self.panels - first_panel, self.item_panels)):
-            first_line = start + stage * self.stage_lines
-            some_lines = first_line, minimum(first_line + self.stage_lines, stop)
-            for width in panels(k, first_panel + p, self.group_columns, self.columns):
-                channels = self.channels(scope, group, first_panel + p, width)
-                for t in k.range(minimum(self.row_tiles - first_tile, self.item_tiles)):
-                    run, number = unravel(first_tile + t, [0, self.run_tiles])
-                    first, tile = number * self.rows, Tile(k, self.rows, width)
-                    parked = scope.workspace + (p * self.item_tiles + t) * (self.rows * self.width)
-                    with k.when(stage > 0):
-                        tile.load(parked, self.width)
-                    weights = [self._weight(run, first + i) for i in range(self.rows)]
-                    self._multiply(scope, tile, weights, channels, group, some_lines, t)
-                    with k.when(stage < stages - 1):
-                        tile.store(parked, self.width)
-                    with k.when(stage == stages - 1):
-                        for row, sums in tile.finished_rows(minimum(self.run - first, self.rows)):
-                            weight = self._weight(run, first + row)
-                            for channel, total in zip(channels, sums, strict=True):
-                                place = self._place(slice_, channel, weight)
-                                self.finish(
-                                    scope, place, across_lanes(total) if self.along_batch else total
-                                )
-
-    def _place(self, slice_: Index, filter_: Index, weight: Sequence[Index]) -> Sequence[Index]:
-        i, j, channel = weight
-        return (slice_,) * (self.slices > 1) + (filter_, channel, i, j)
-
-    def _weight(self, run: Index, number: Index) -> Sequence[Index]:
-        """Its tap and channel."""
-        return unravel(run * self.run + minimum(number, self.run - 1), self.filter)
-
-    def _multiply(
-        self,
-        scope: Scope,
-        tile: Tile,
-        weights: Sequence[Sequence[Index]],
-        channels: Sequence[Index],
-        group: Index,
-        lines: tuple[Index, Index],
-        number: Index,
-    ) -> None:
-        k, x, dy = scope.k, scope.reads[self.x], scope.reads[self.dy]
-        (down, along), (row_tap, column_tap, _) = self.windows, weights[0]
-        first_channel = group * self.filter[-1]
-        for line in k.range(*lines):
-            image, row = unravel(line, [0, down.count])
-            n = self.image(scope, image)
-            with k.when(down.is_inside(row, row_tap)):
-                for column in k.range(*_windows_inside(along, column_tap)):
-                    cells = [
-                        x.at(n, first_channel + c, down.position(row, i), along.position(column, j))
-                        for i, j, c in weights
-                    ]
-                    gradients = [dy.at(n, channel, row, column) for channel in channels]
-                    tile.add_product(cells, self.read_images, gradients, Pointer.load)
-                    if not self.along_batch and len(self.x.shape) == 4:  # the same, a stage on
-                        (cells[0] + self.stage_lines * down.stride * x.step(2)).prefetch()
-                        vector = number % tile.columns * self.lanes
-                        (gradients[0] + self.stage_lines * dy.step(2) + vector).prefetch()
-
-
-def _even_share(count: int, most: int) -> int:
-    return ceil_div(count, ceil_div(count, max(1, most)))
-
-
-def _windows_inside(window: Sliding, tap: Index) -> tuple[Index, Index]:
-    """The range of windows whose `tap` lies in the image."""
-    if not window.overhangs:
-        return 0, window.count
-    first = window.position(0, tap)
-    start, stop = (ceil_div(maximum(edge - first, 0), window.stride) for edge in (0, window.size))
-    return start, minimum(stop, window.count)
