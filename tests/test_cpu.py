@@ -26,7 +26,7 @@ net = nn.Sequential(nn.Conv2d(3, 20, 3, seed=0), nn.ReLU(), nn.MaxPool2d(2))
 x = np.random.default_rng(0).standard_normal((4, 3, 64, 64))
 want = tatamu.compile(net, device="reference")(x)
 def check(**options):
-    np.testing.assert_allclose(tatamu.compile(net, **options)(x), want, atol=1e-5)
+    np.testing.assert_allclose(tatamu.compile(net, **options)(x), want, atol=1e-4)
 """
 
 

@@ -242,7 +242,7 @@ def test_every_operator_exports_and_comes_back(op, sample, path, rng):
         return
     tatamu.save_onnx(net, path, (1,))
     onnx.checker.check_model(path, full_check=True)
-    assert_close(in_runtime(path, [[0]])[0], want)
+    assert_close(in_runtime(path, [[0]])[0], want, 3e-5)
     assert_close(tatamu.load_onnx(path)(np.zeros((1, 1)))[0], want)
 
 

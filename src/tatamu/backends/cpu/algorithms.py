@@ -29,9 +29,10 @@ ONE_PIXEL = (Sliding(1, 1), Sliding(1, 1))
 
 def choose_algorithms(graph: Graph, target: Target, batch: int) -> Graph:
     chooser = Chooser(target, batch, trains=bool(graph.updates))
-    after = iter(_products_after(graph).values())
+    counts = _products_after(graph).values()
+    after, depth = iter(counts), max(counts, default=0)
     # A rearranged input is made again for the weights' gradient: keeping it would cost memory.
-    return graph.rewrite(lambda node: chooser.rewrite(node, _longest_side(next(after))))
+    return graph.rewrite(lambda node: chooser.rewrite(node, _longest_side(next(after), depth)))
 
 
 def _products_after(graph: Graph) -> dict[Node, int]:
@@ -43,10 +44,10 @@ def _products_after(graph: Graph) -> dict[Node, int]:
     return counts
 
 
-def _longest_side(products_after: int) -> int:
-    """Of a Winograd tile. Each step in size doubles the rounding error, and every later layer may
-    amplify it. So the largest tiles are for layers near the end."""
-    return 9 if products_after <= 16 else 8 if products_after <= 32 else 7
+def _longest_side(products_after: int, depth: int) -> int:
+    """Of a Winograd tile. Each step in size doubles the rounding error, every layer adds its own,
+    and every later one may amplify it. So deep networks get smaller tiles, early on most of all."""
+    return 9 if depth <= 20 else 8 if products_after <= 32 else 7
 
 
 class Chooser:
