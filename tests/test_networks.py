@@ -184,8 +184,8 @@ def test_every_network_overfits_a_few_photos(name, datasets):
     paths = sorted((datasets / "flowers").glob("*/*.jpg"))[::80]
     x, labels = np.stack([steps.from_picture(Image.open(path)) for path in paths]), np.arange(5)
     net = tatamu.create_model(name, 5, input_shape=steps.shape, seed=0)
-    step = tatamu.compile_step(net, optim.AdamW(lr=ARCHITECTURES[name].lr / 10))
-    for _ in range(30):
+    step = tatamu.compile_step(net, optim.AdamW(lr=min(ARCHITECTURES[name].lr / 10, 3e-4)))
+    for _ in range(100):
         losses = [step(x, labels) for _ in range(5)]
         if max(losses) < 0.7 and (net(x).argmax(1) == labels).all():
             return

@@ -199,7 +199,7 @@ def test_what_pytorch_exports_runs_trains_and_saves(name, exporter, path, rng):
     for module in twin.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1  # the next call sets its statistics, so that inputs matter
-    twin(x)
+    twin(torch.randn(16, *shape))
     torch.onnx.export(twin.eval(), (x[:2],), path, **EXPORTERS[exporter])
     net, want = tatamu.load_onnx(path), twin(x).detach().numpy()
     assert relative_error(net(x.numpy()), want) < 1e-4
