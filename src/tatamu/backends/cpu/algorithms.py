@@ -13,7 +13,7 @@ from tatamu.backends.cpu.costs import Shapes, best_tile
 from tatamu.backends.cpu.dsl import ceil_div
 from tatamu.backends.cpu.kernels.weight_gradient import BLOCK_SIDE
 from tatamu.backends.cpu.targets import Target
-from tatamu.graph import Graph, Node, Shape, Sliding, at_batch, size_of
+from tatamu.graph import BATCH, Graph, Node, Shape, Sliding, at_batch, size_of
 from tatamu.ops import Kind, kind_of
 from tatamu.ops.elementwise import add
 from tatamu.ops.movement import embed, extract, permute, view
@@ -56,6 +56,13 @@ class Chooser:
 
     def rewrite(self, node: Node, longest_side: int) -> Node | None:
         if node.op == "reduce_sum":
+            (x,), attrs = node.inputs, node.attrs
+            if (
+                len(x.shape) == 4
+                and attrs == {"axes": (2, 3), "keepdims": True}
+                and BATCH not in x.shape[1:]
+            ):
+                return reduce_sum(_as_one_row(x), axes=(3,), keepdims=True)
             return _sum_line_by_line(node)
         if node.op in ("sum_pool", "max_pool") and node.shape[2:] == (1, 1):
             return _global_pool(node)
@@ -204,8 +211,11 @@ def _global_pool(node: Node) -> Node | None:
     (x,), reduce = node.inputs, reduce_sum if node.op == "sum_pool" else reduce_max
     if any(w.taps != w.size or w.dilation > 1 or w.overhangs for w in node.attrs["windows"]):
         return None
-    pixels = view(x, shape=(*x.shape[:2], 1, size_of(x.shape[2:])))
-    return reduce(pixels, axes=(3,), keepdims=True)
+    return reduce(_as_one_row(x), axes=(3,), keepdims=True)
+
+
+def _as_one_row(x: Node) -> Node:
+    return view(x, shape=(*x.shape[:2], 1, size_of(x.shape[2:])))
 
 
 def _sum_line_by_line(node: Node) -> Node | None:
