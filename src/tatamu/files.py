@@ -6,6 +6,8 @@ from pathlib import Path
 
 import platformdirs
 
+from tatamu.errors import TatamuError
+
 
 def cache_folder() -> Path:
     """Holds compiled kernels and downloaded data sets. It is always safe to delete."""
@@ -27,3 +29,11 @@ def write_whole(path: Path, content: bytes, *, sync: bool = True) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def save(path: Path, content: bytes, failure: type[TatamuError]) -> None:
+    """For a file that the user has named."""
+    try:
+        write_whole(path, content)
+    except OSError as error:
+        raise failure(f"Cannot write {path}: {error.strerror}.") from None

@@ -11,7 +11,7 @@ from tatamu.api import Prediction
 from tatamu.errors import TatamuError
 from tatamu.explain.profile import KernelTime
 from tatamu.explain.summary import Row
-from tatamu.files import write_whole
+from tatamu.files import save
 from tatamu.graph import Shape
 from tatamu.progress import printable
 from tatamu.training.metrics import Evaluation
@@ -80,10 +80,7 @@ def save_csv(path: Path, results: Sequence[Prediction]) -> None:
     for result in results:
         answers = (cell for label, p in result.top for cell in (_as_text(label), f"{p:.6f}"))
         writer.writerow([_as_text(result.path or ""), *answers])
-    try:
-        write_whole(path, text.getvalue().encode("utf-8", "backslashreplace"))
-    except OSError as error:
-        raise TatamuError(f"Cannot write {path}: {error.strerror}.") from None
+    save(path, text.getvalue().encode("utf-8", "backslashreplace"), TatamuError)
 
 
 def _as_text(cell: str) -> str:

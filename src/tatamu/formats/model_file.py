@@ -13,7 +13,7 @@ import safetensors.numpy
 from tatamu.data.examples import class_names
 from tatamu.data.preprocessing import Preprocessing
 from tatamu.errors import ModelFileError, TatamuError, whole_number
-from tatamu.files import write_whole
+from tatamu.files import save
 from tatamu.formats.graph_module import GraphModule
 from tatamu.graph import BATCH, Array, Graph, Node, Shape
 from tatamu.nn.module import Module, layer_graph
@@ -62,10 +62,7 @@ def save_model(model: Model, path: Path) -> None:
     }
     # safetensors writes an array's memory as it lies, whatever its strides.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    try:
-        write_whole(path, safetensors.numpy.save(arrays, {"tatamu": json.dumps(description)}))
-    except OSError as error:
-        raise ModelFileError(f"Cannot write {path}: {error.strerror}.") from None
+    save(path, safetensors.numpy.save(arrays, {"tatamu": json.dumps(description)}), ModelFileError)
 
 
 def _describe(graph: Graph, arrays: dict[str, Array]) -> dict[str, Any]:

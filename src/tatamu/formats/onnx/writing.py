@@ -10,7 +10,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from tatamu.errors import ModelFileError
-from tatamu.files import write_whole
+from tatamu.files import save
 from tatamu.formats.model_file import storable_graph
 from tatamu.graph import Node, Shape, Sliding, Window, at_batch, size_of
 from tatamu.nn import Module
@@ -58,10 +58,7 @@ def write(
         producer_version=version("tatamu"),
     )
     helper.set_model_props(model, dict(metadata))
-    try:
-        write_whole(path, model.SerializeToString())
-    except OSError as error:
-        raise ModelFileError(f"Cannot write {path}: {error.strerror}.") from None
+    save(path, model.SerializeToString(), ModelFileError)
 
 
 def _numbered(name: str, count: int) -> list[str]:
