@@ -101,22 +101,20 @@ class Suites:
         return table(["Network", "Batch", "tatamu", "PyTorch", "Share"], map(row, TRAINING[-2:]))
 
     def threads(self):
-        def row(case):
-            one, two, many = (
-                r.ms for r in self.race(case, [Entrant("tatamu", n) for n in (1, 2, 8)]).values()
-            )
+        def slowdowns(case, engine):
+            entrants = [Entrant(engine, n) for n in (1, 2, 8)]
+            one, two, many = (result.ms for result in self.race(case, entrants).values())
             with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
                 try:
-                    (crowded,) = (
-                        result.ms for result in self.race(case, [Entrant("tatamu")]).values()
-                    )
+                    (crowded,) = self.race(case, entrants[1:2]).values()
                 finally:
                     neighbour.kill()
-            return [
-                str(case),
-                str(case.batch),
-                *(f"{r:.2f}" for r in (one / two, many / two, crowded / two)),
-            ]
+            return one / two, many / two, crowded.ms / two
+
+        def row(case):
+            peer = "PyTorch" if case.trains else "ONNX Runtime"
+            pairs = zip(slowdowns(case, "tatamu"), slowdowns(case, peer), strict=True)
+            return [str(case), str(case.batch), *(f"{a:.2f} ({b:.2f})" for a, b in pairs)]
 
         cases = [Case(name, 16) for name in ("vgg16", "resnet18", "resnet50")] + [
             Case("resnet18", 1),

@@ -9,6 +9,8 @@ import tatamu
 from tatamu import DataError, SettingError, ShapeError, nn, optim
 from tatamu.backends.cpu.threads import Team
 from tatamu.nn import functional as F
+from tatamu.nn.module import layer_graph
+from tatamu.nn.step import training_graph
 
 
 def small_net(kit):
@@ -184,6 +186,24 @@ def test_batch_norm_trains_and_tracks_as_in_pytorch(device, options, rng):
     train_both(step, twin.double(), torch.optim.SGD(twin.parameters(), lr=0.1), rng, [20, 1, 7])
     x = batch(rng)[0]
     assert_close(net(x), twin.eval()(torch.tensor(x).double()).detach().numpy(), 1e-4)
+
+
+def widening_net(kit):
+    widen = kit.Conv2d(17, 70, 1, bias=False), kit.BatchNorm2d(70), kit.Tanh()
+    head = kit.AdaptiveAvgPool2d(1), kit.Flatten(), kit.Linear(70, 5)
+    return kit.Sequential(kit.Conv2d(2, 17, (3, 2)), kit.Sigmoid(), *widen, *head)
+
+
+@every_device
+def test_batch_norm_after_a_widening_layer_never_needs_that_layers_result(device, rng):
+    torch.manual_seed(0)
+    net, twin = widening_net(nn), widening_net(torch.nn)
+    net.load_state_dict({name: value.numpy() for name, value in twin.state_dict().items()})
+    step = tatamu.compile_step(net, optim.SGD(lr=0.1), device=device)
+    train_both(step, twin.double(), torch.optim.SGD(twin.parameters(), lr=0.1), rng, [20, 1, 7])
+    operators = {node.op for node in training_graph(layer_graph(net, (7, 2, 8, 9))).nodes}
+    assert "outer_sum" in operators
+    assert "normalise" not in operators
 
 
 def test_a_frozen_backbone_keeps_every_bit_and_uses_its_stored_statistics(rng):

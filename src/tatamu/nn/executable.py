@@ -29,18 +29,22 @@ class Executable:
             try:
                 return self._program.run(inputs, on_pause)
             finally:
-                for name, read in self._readers.items():
-                    self._weights[name].version = self._held[name] = Version(read)
+                for name in self._readers:
+                    self._take_over(name)
+
+    def _take_over(self, name: str) -> None:
+        self._weights[name].version = self._held[name] = Version(self._readers[name])
 
     def _catch_up(self) -> None:
-        # Another program may hold the newest values. Fetch them before taking this one's lock.
-        checked, versions = Changes.latest, {n: w.version for n, w in self._weights.items()}
-        stale = [name for name, version in versions.items() if self._held.get(name) is not version]
-        for name in stale:
-            array = versions[name].array()
-            with self._lock:
-                self._program.write(name, array)
-                self._held[name] = versions[name]
+        checked = Changes.latest
+        for name, weight in self._weights.items():
+            if self._held.get(name) is not (version := weight.version):
+                array = version.array()  # before this program's lock, as it may take another's
+                with self._lock:
+                    self._program.write(name, array)
+                    self._held[name] = version
+                    if name in self._readers:  # at once, so that the next reuses its memory
+                        self._take_over(name)
         self._checked = checked
 
 

@@ -64,8 +64,8 @@ class Optimizer:
 
     def slot(self, parameter: Parameter, name: str) -> Buffer:
         if (parameter, name) not in self.state:
-            shape = parameter.shape
-            self.state[parameter, name] = Buffer.lazy(shape, lambda: np.zeros(shape, np.float32))
+            zeros = np.broadcast_to(np.float32(0), parameter.shape)  # which take no room
+            self.state[parameter, name] = Buffer.lazy(parameter.shape, lambda: zeros)
         return self.state[parameter, name]
 
     def slot_names(self, group: Group) -> Sequence[str]:

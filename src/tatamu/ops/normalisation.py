@@ -6,6 +6,8 @@ import numpy as np
 
 from tatamu.errors import SettingError, ShapeError, whole_number
 from tatamu.graph import BATCH, Node, show, size_of
+from tatamu.ops.convolution import conv2d
+from tatamu.ops.covariance import is_widening, statistics_ahead
 from tatamu.ops.elementwise import add, detach, div, elementwise, mul, power, relu, sqrt, sub
 from tatamu.ops.movement import extract, length, view
 from tatamu.ops.record import Sample, Training, composite
@@ -56,6 +58,11 @@ def _with_batch_statistics(
             f"cannot take statistics from {show(x.shape)}, which has one value for each channel."
             " Use batches of at least 2 images, or larger images."
         )
+    if is_widening(x):
+        narrow_x, w = x.inputs
+        centred, centre, variance = statistics_ahead(narrow_x, w)
+        factor = view(div(scale, sqrt(add(variance, eps))), shape=(w.shape[0], 1, 1, 1))
+        return add(conv2d(centred, mul(w, factor)), shift), centre, variance
     # One pass gives both. mean(x²) - mean(x)² would cancel, so x is first moved near to 0.
     origin = mean(_first_image(detach(x)), dim=_other_axes(x), keepdim=True)
     moved = sub(detach(x), origin)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable
 
 from tatamu.graph import Graph, Node, Sliding
+from tatamu.ops.convolution import conv_weight_grad
+from tatamu.ops.covariance import each_pixel
 from tatamu.ops.elementwise import div, mul, sqrt
 from tatamu.ops.movement import view
 
@@ -17,6 +19,9 @@ def _shortcut(node: Node) -> Node | None:
     """Skips what changes nothing. Views keep the elements' order, so only a chain's last counts."""
     if node.op == "detach":  # it has done its work once the gradients are built
         return node.inputs[0]
+    if node.op == "outer_sum":  # so has this, whose gradient is simpler than a general product's
+        (x,) = node.inputs
+        return conv_weight_grad(x, x, windows=each_pixel(x), groups=1)
     if node.op in ("sum_pool", "max_pool") and all(
         w == Sliding(w.size, w.size) for w in node.attrs["windows"]
     ):

@@ -24,9 +24,7 @@ class Setting:
     target: Target
     typical_batch: int
     layouts: Mapping[Node, Layout]
-    homes: Mapping[
-        Node, tuple[Node, int]
-    ]  # for a node in another's buffer: whose, at which channel
+    homes: Mapping[Node, tuple[Node, int]]  # for one in another's buffer: whose, and which channel
 
 
 class Kernel:

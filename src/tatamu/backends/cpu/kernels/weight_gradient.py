@@ -45,12 +45,18 @@ class WeightGradient(Direct):
         self.row_tiles = math.prod(self.filter) // self.run * self.run_tiles
         self.item_tiles = _even_share(self.row_tiles, BLOCK_SIDE // self.rows)
         self.item_panels = _even_share(self.panels, BLOCK_SIDE // self.width)
-        self.workspace = self.item_tiles * self.rows * self.item_panels * self.width
+        self.workspace = self.sums_end = self.item_tiles * self.rows * self.item_panels * self.width
         rows = min(self.item_tiles * self.rows, self.filter[-1]) * (
             self.lanes if self.along_batch else 1
         )
-        line = self.windows[1].count * (rows + self.item_panels * self.width)
-        self.stage_lines = max(1, cache // 8 // line)
+        pixels = self.windows[1].count
+        self.stage_lines = max(1, cache // 8 // (pixels * (rows + self.item_panels * self.width)))
+        # The pixels of a wide layer lie pages apart, and crowd into a few sets of the first cache.
+        # So where several tiles will read a panel, it is first copied to one place.
+        self.packs = not self.along_batch and self.item_tiles >= 4 and self.panels > 1
+        if self.packs:
+            self.stage_lines = max(1, cache // 32 // (pixels * self.width))
+            self.workspace += self.stage_lines * pixels * self.width
 
     def grid(self, batch: Index) -> Sequence[Index]:
         blocks = ceil_div(self.panels, self.item_panels), ceil_div(self.row_tiles, self.item_tiles)
@@ -78,6 +84,8 @@ class WeightGradient(Direct):
             some_lines = first_line, minimum(first_line + self.stage_lines, stop)
             for width in panels(k, first_panel + p, self.group_columns, self.columns):
                 channels = self.channels(scope, group, first_panel + p, width)
+                if self.packs:
+                    self._pack(scope, channels, some_lines)
                 for t in k.range(minimum(self.row_tiles - first_tile, self.item_tiles)):
                     run, number = unravel(first_tile + t, [0, self.run_tiles])
                     first, tile = number * self.rows, Tile(k, self.rows, width)
@@ -96,6 +104,19 @@ class WeightGradient(Direct):
                                 self.finish(
                                     scope, place, across_lanes(total) if self.along_batch else total
                                 )
+
+    def _pack(self, scope: Scope, channels: Sequence[Index], lines: tuple[Index, Index]) -> None:
+        k, (down, along) = scope.k, self.windows
+        for line in k.range(*lines):
+            image, row = unravel(line, [0, down.count])
+            for column in k.range(along.count):
+                for j, channel in enumerate(channels):
+                    value = scope.reads[self.dy].at(image, channel, row, column).load()
+                    self._packed(scope, line - lines[0], column, j).store(value)
+
+    def _packed(self, scope: Scope, line: Index, column: Index, vector: int) -> Pointer:
+        pixel = line * self.windows[1].count + column
+        return scope.workspace + (self.sums_end + pixel * self.width + vector * self.lanes)
 
     def _place(self, slice_: Index, filter_: Index, weight: Sequence[Index]) -> Sequence[Index]:
         i, j, channel = weight
@@ -128,7 +149,11 @@ class WeightGradient(Direct):
                         for i, j, c in weights
                     ]
                     gradients = [dy.at(n, channel, row, column) for channel in channels]
-                    tile.add_product(cells, self.read_images, gradients, Pointer.load)
+                    packed = [
+                        self._packed(scope, line - lines[0], column, j) for j in range(tile.columns)
+                    ]
+                    columns = packed if self.packs else gradients
+                    tile.add_product(cells, self.read_images, columns, Pointer.load)
                     if not self.along_batch and len(self.x.shape) == 4:  # the same, a stage on
                         (cells[0] + self.stage_lines * down.stride * x.step(2)).prefetch()
                         vector = number % tile.columns * self.lanes
