@@ -47,13 +47,11 @@ def side_by_side(ours, theirs, rounds):
     ]
 
 
-def whole_commands(mnist: Path | None, folder: Path, rounds: int):
-    from tatamu.data.download import fetch
+def whole_commands(data: Path, folder: Path, rounds: int):
     from tatamu.models import pretrained
-    from tatamu.progress import Reporter
 
     compileall.compile_dir(Path(pretrained.__file__).parents[1], quiet=1)  # as installing does
-    mnist = mnist.resolve() if mnist else fetch("mnist", Reporter())
+    mnist = data / "mnist"
     script = [sys.executable, HERE / "pytorch_train.py", mnist]
     (ours, said), (theirs, they_said) = side_by_side(
         [*TATAMU, "train", mnist, "--epochs", "2"], script, rounds

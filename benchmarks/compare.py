@@ -1,6 +1,7 @@
 """Times tatamu beside its peers, and rewrites the tables and the chart of docs/speed.md."""
 
 import argparse
+import os
 import re
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import commands
+import photos
 from cases import INFERENCE, OTHERS, TRAINING, Case
 from llvmlite import binding
 from race import Entrant, race
@@ -126,12 +128,27 @@ class Suites:
 
     def commands(self):
         timings = commands.whole_commands(
-            self.options.mnist, self.options.folder, self.options.rounds
+            self.options.data, self.options.folder, self.options.rounds
         )
         rows = (
             [name, figure(a), figure(b), f"**{b / a:.2f}**", check] for name, a, b, check in timings
         )
         return table(["Command", "tatamu", "PyTorch script", "Ratio", "Results"], rows)
+
+    def photos(self):
+        flowers, folder = self.options.data / "flowers", self.options.folder
+        timings = photos.whole_commands(flowers, folder, self.options.rounds)
+        rows = ([name, figure(a), figure(b), f"**{b / a:.2f}**"] for name, a, b in timings)
+        return table(["Command", "tatamu", "Script", "Ratio"], rows)
+
+    def growth(self):
+        measured = photos.growth(self.options.data / "flowers", self.options.folder)
+        return table(["Photos", "ms for each", "Peak MB"], ([*map(figure, x)] for x in measured))
+
+    def accuracy(self):
+        measured = photos.accuracy(self.options.data, self.options.folder)
+        rows = ([name, figure(a), figure(b), f"{right:.1%}"] for name, a, b, right in measured)
+        return table(["Photos", "In the run", "Tested", "Accuracy"], rows)
 
     def compiling(self):
         rows = ([name, figure(seconds)] for name, seconds in commands.with_an_empty_cache())
@@ -171,6 +188,9 @@ SECTIONS = [
     "memory",
     "threads",
     "commands",
+    "photos",
+    "growth",
+    "accuracy",
     "compiling",
 ]
 
@@ -178,7 +198,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"by default all of: {' '.join(SECTIONS)}")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--mnist", type=Path, help="its folder, in place of a download")
+    parser.add_argument(
+        "--data",
+        type=lambda text: Path(text).resolve(),
+        default=os.environ.get("TATAMU_TEST_DATA", "data"),
+        help="the folder with the tests' data sets",
+    )
     parser.add_argument(
         "--folder", type=Path, default=Path(tempfile.gettempdir(), "tatamu-benchmarks")
     )

@@ -3,8 +3,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from helpers import command
 
+import tatamu
 from tatamu.data.sources import Dataset
 
 # Tests leave the user's cache alone, and share one of their own so that a second run is quick.
@@ -36,3 +38,11 @@ def digit_run(tmp_path_factory):
     result = command("train", cwd=folder)
     assert result.returncode == 0, result.stderr
     return folder / "runs" / "digits", result
+
+
+@pytest.fixture(scope="session")
+def random_weights(tmp_path_factory):
+    """They stand in for ResNet-18's ImageNet weights, and need no download."""
+    path = tmp_path_factory.mktemp("weights") / "resnet18.safetensors"
+    safetensors.numpy.save_file(tatamu.create_model("resnet18", seed=0).state_dict(), path)
+    return path

@@ -2,13 +2,17 @@
 
 import gzip
 import os
+import re
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from tatamu import nn
 from tatamu.backends.cpu.targets import usable_targets
 
 TARGETS = [f"cpu:{target.name}" for target in usable_targets()]
@@ -67,3 +71,33 @@ def write_idx_folder(folder, images, labels, splits=("train", "t10k")):
 def relative_error(got, want):
     assert np.shape(got) == np.shape(want)
     return np.linalg.norm(got - want) / np.linalg.norm(want)
+
+
+def scene(rng, colour, size=(48, 40)):
+    """A picture unlike any other, tinted with its class's colour."""
+    blobs = Image.fromarray(rng.integers(0, 256, (5, 6, 3), np.uint8)).resize(size, Image.BICUBIC)
+    return Image.blend(blobs, Image.new("RGB", size, colour), 0.4)
+
+
+def write_photos(folder, counts, rng, colours=("red", "blue", "lime", "yellow")):
+    """`counts` maps a class's folder to its number of photos."""
+    for (name, count), colour in zip(counts.items(), colours, strict=False):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            scene(rng, colour).save(folder / name / f"{number}.jpg", quality=92)
+    return folder
+
+
+def small_network(classes=2):
+    return nn.Sequential(
+        *(nn.Conv2d(3, 8, 3, stride=2, seed=0), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(0.1)),
+        *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, classes, seed=1)),
+    )
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / page).read_text(), re.S)
+
+
+def onnx_recipe():
+    return next(code for code in python_blocks("docs/onnx.md") if "onnxruntime" in code)

@@ -121,14 +121,13 @@ def test_evaluation_figures(classifier, digits):
 
 def test_classes_are_matched_by_name(digits):
     names = np.array(["zero", "one", "two"])
-    some = digits[digits.labels < 3]
-    model = tatamu.fit((some.images, names[some.labels]), epochs=5, progress=False)
-    rest = some[some.labels != 1]
-    assert model.evaluate((rest.images, names[rest.labels])).accuracy > 0.9
+    some, rest = digits.labels < 3, np.isin(digits.labels, (0, 2))
+    model = tatamu.fit((digits.images[some], names[digits.labels[some]]), epochs=5, progress=False)
+    assert model.evaluate((digits.images[rest], names[digits.labels[rest]])).accuracy > 0.9
     with pytest.raises(DataError, match="'yew', which the model does not know"):
-        model.evaluate((rest.images[:1], ["yew"]))
+        model.evaluate((digits.images[:1], ["yew"]))
     with pytest.raises(DataError, match="label 3, but there are 3 classes"):
-        model.evaluate((rest.images[:1], [3]))
+        model.evaluate((digits.images[:1], [3]))
 
 
 def test_a_final_softmax_is_not_applied_twice(digits):

@@ -11,7 +11,6 @@ from helpers import python
 
 import tatamu
 from tatamu import optim
-from tatamu.backends.cpu import threads
 from tatamu.backends.cpu.dsl import Pointer
 from tatamu.backends.cpu.jit import Function, Library, compile_function
 from tatamu.backends.cpu.program import CpuProgram
@@ -83,9 +82,9 @@ def test_the_default_thread_count_respects_a_containers_quota(
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(threads, "CGROUPS", tmp_path)
+    monkeypatch.setattr(cores, "CGROUPS", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
-    assert threads.default_threads() == want
+    assert cores.default_threads() == want
 
 
 def test_idle_threads_sleep():

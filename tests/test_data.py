@@ -15,7 +15,6 @@ from helpers import idx, write_idx_folder
 
 from tatamu import DataError
 from tatamu.data import catalogue
-from tatamu.data.examples import from_arrays, hold_out
 from tatamu.data.sources import Dataset
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 5, 4), dtype=np.uint8)
@@ -84,7 +83,7 @@ def test_folders_that_are_not_one_whole_data_set(tmp_path):
     (write_idx_folder(tmp_path / "b", IMAGES, LABELS) / "train-labels-idx1-ubyte.gz").unlink()
     for folder, message in (
         ("", "several data sets"),
-        ("a", "only a test"),
+        ("a", "no training split"),
         ("b", "one labels file"),
     ):
         with pytest.raises(DataError, match=message):
@@ -124,13 +123,6 @@ def test_cifar_files(tmp_path):
 def test_wrong_arrays(images, labels, message):
     with pytest.raises(DataError, match=message):
         Dataset((images, labels))
-
-
-def test_validation_takes_its_share_of_each_class_and_leaves_every_class_in_training(rng):
-    labels = np.repeat([0, 1, 3], [100, 20, 3])
-    kept, held = hold_out(from_arrays(np.zeros((123, 1, 1)), labels), 0.1, rng)
-    assert np.bincount(labels[held]).tolist() == [10, 2]
-    assert sorted([*kept, *held]) == list(range(123))
 
 
 @pytest.fixture

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from helpers import python_blocks
+
 import tatamu
 from tatamu.models import ARCHITECTURES
 
@@ -11,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 
 def test_the_python_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+    blocks = python_blocks("docs/python.md")
     exec("\n".join(blocks), names := {})
     assert names["by_name"].keys() == names["exact"].keys() >= {"gain"}
 

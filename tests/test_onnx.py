@@ -11,7 +11,7 @@ import onnxruntime
 import pytest
 import torch
 import torch_networks
-from helpers import assert_close, command, counting, relative_error
+from helpers import assert_close, command, counting, onnx_recipe, relative_error
 from PIL import Image
 from test_ops import every_sample, make_case
 
@@ -290,13 +290,9 @@ def test_the_docs_recipe_for_pillow_and_onnx_runtime(crop, tmp_path, monkeypatch
         nn.Sequential(nn.Flatten(), nn.Linear(768, 3, seed=0)), "abc", steps
     )
     classifier.save("model.onnx")
-    page = (Path(__file__).parents[1] / "docs/onnx.md").read_text()
-    recipe = next(
-        code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "onnxruntime" in code
-    )
     for picture in stripes, Image.fromarray(rng.integers(0, 256, (50, 81, 3), np.uint8)):
-        picture.save("photo.png")
-        exec(recipe, results := {})
-        (want,) = classifier.predict("photo.png")
+        picture.save("photo.jpg")
+        exec(onnx_recipe(), results := {})
+        (want,) = classifier.predict("photo.jpg")
         assert results["label"] == want.label
         assert results["probabilities"].max() == pytest.approx(want.probability, abs=1e-4)

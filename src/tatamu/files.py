@@ -2,11 +2,16 @@
 
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import platformdirs
 
 from tatamu.errors import TatamuError
+
+DRAFTS = ".tatamu-*.part"
 
 
 def cache_folder() -> Path:
@@ -14,15 +19,14 @@ def cache_folder() -> Path:
     return Path(os.environ.get("TATAMU_CACHE") or platformdirs.user_cache_dir("tatamu"))
 
 
-def write_whole(path: Path, content: bytes, *, sync: bool = True) -> None:
-    """Write so that `path` holds all of its old content or all of the new, whatever happens.
-
-    Without `sync`, a power cut can still damage the file.
-    """
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+@contextmanager
+def replacing(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
+    """A file to write, so that `path` holds all of its old content or all of the new, whatever
+    happens. Without `sync`, a power cut can still damage it."""
+    draft = path.with_name(DRAFTS.replace("*", uuid.uuid4().hex))
     try:
         with draft.open("xb") as file:
-            file.write(content)
+            yield file
             if sync:
                 file.flush()
                 os.fsync(file.fileno())
@@ -31,9 +35,23 @@ def write_whole(path: Path, content: bytes, *, sync: bool = True) -> None:
         draft.unlink(missing_ok=True)
 
 
-def save(path: Path, content: bytes, failure: type[TatamuError]) -> None:
+def write_whole(path: Path, content: bytes, *, sync: bool = True) -> None:
+    with replacing(path, sync=sync) as file:
+        file.write(content)
+
+
+@contextmanager
+def saving(path: Path, failure: type[TatamuError]) -> Iterator[BinaryIO]:
     """For a file that the user has named."""
     try:
-        write_whole(path, content)
+        with replacing(path) as file:
+            yield file
+    except BrokenPipeError:  # the reader of stdout has left, which is not this file's fault
+        raise
     except OSError as error:
         raise failure(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def save(path: Path, content: bytes, failure: type[TatamuError]) -> None:
+    with saving(path, failure) as file:
+        file.write(content)

@@ -1,6 +1,7 @@
 """Progress bars and remarks, all on stderr."""
 
 import functools
+import logging
 import sys
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -16,6 +17,10 @@ class Reporter:
     def say(self, line: str) -> None:
         if self.is_on:
             print(printable(line), file=sys.stderr)
+
+    def warn(self, line: str) -> None:
+        """Even when it is off: for what the user must not miss."""
+        logging.getLogger("tatamu").warning(printable(line))
 
     @contextmanager
     def bar(self, title: str) -> Iterator[Callable[[int, int], None]]:

@@ -1,108 +1,193 @@
 """From data to a trained classifier."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from tatamu.api.classifier import Classifier, PathLike
-from tatamu.api.loading import is_built_in, open_file
+from tatamu.api.starting import Start
 from tatamu.backends import Engine
-from tatamu.data.examples import Examples, class_names
-from tatamu.data.preprocessing import Preprocessing
+from tatamu.data.examples import Examples, some
 from tatamu.data.sources import SHIPPED, Dataset, Source
-from tatamu.errors import DataError, SettingError, ShapeError
-from tatamu.formats.model_file import Model, storable_graph
-from tatamu.models import ARCHITECTURES, Architecture, create_model
-from tatamu.nn import Module, Tensor
+from tatamu.data.splitting import Division, divide
+from tatamu.errors import DataError, SettingError, TrainingError
+from tatamu.formats.model import Model
+from tatamu.models import Weights
+from tatamu.models.transfer import kept_in_fine_tuning
+from tatamu.nn import Module
 from tatamu.progress import Reporter
-from tatamu.training.loop import Epoch, Recipe, train
-from tatamu.training.run_folder import claimed, save_epoch
-from tatamu.training.scoring import logits
+from tatamu.training.checkpoint import Checkpoint
+from tatamu.training.findings import findings_of
+from tatamu.training.loop import Epoch, Progress, Trainer
+from tatamu.training.recipe import Recipe, fine_tuning_rate
+from tatamu.training.run_folder import REPORT, RunFolder
 
 
 def fit(
     data: Source = SHIPPED,
-    model: PathLike | Module | Classifier = "lenet5",
+    model: PathLike | Module | Classifier | None = None,
     *,
     classes: Sequence[str] | None = None,
-    epochs: int = 10,
-    batch_size: int = 128,
+    pretrained: Weights | None = None,
+    size: int | None = None,
+    mirror: bool | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
     lr: float | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     precision: str = "float32",
     threads: int | None = None,
     device: str = "cpu",
     out: PathLike | None = None,
+    resume: bool = False,
     progress: bool = True,
 ) -> Classifier:
     """Trains on the data's training split. Its test split is not even read.
 
-    `data` is "digits" (shipped with tatamu), "mnist", "fashion-mnist", "cifar10", a folder of such
-    files, or (images, labels). `model` is a network's name, a model file to train further, or a
-    module or classifier, which is trained in place. `classes` names labels 0, 1, 2, ...
-    With `out`, the model and its figures are saved to that folder after each epoch.
-    """
-    if not isinstance(model, str | os.PathLike | Module | Model):
-        raise SettingError(f"model must be a name, a file or a tatamu module, not {type(model)}.")
-    named = ARCHITECTURES[str(model)] if is_built_in(model) else None
-    recipe = Recipe(epochs, batch_size, (named or Architecture).lr if lr is None else lr, seed)
-    engine, reporter = Engine(device, precision, threads), Reporter(progress)
-    start = model if named or isinstance(model, Module | Model) else open_file(model)
-    dataset = Dataset(data, reporter)
-    label = os.fspath(model) if isinstance(model, str | os.PathLike) else type(model).__name__
-    settings = {"data": dataset.name, "model": label} | asdict(recipe) | asdict(engine)
+    `data` is a folder of photos, a CSV file, "digits" (shipped with tatamu), "mnist",
+    "fashion-mnist", "cifar10", a folder of such files, or (images, labels). `model` is a network's
+    name, a model file to train further, or a module or classifier, which is trained in place.
+    `classes` names labels 0, 1, 2, ... What is left at None is chosen to suit the data.
 
-    with nullcontext() if out is None else claimed(Path(out), settings):
-        examples = dataset.read("train")
+    With `out`, the run is saved to that folder after each epoch, and `resume` goes on from there.
+    """
+    if not isinstance(model, str | os.PathLike | Module | Model | None):
+        raise SettingError(f"model must be a name, a file or a tatamu module, not {type(model)}.")
+    if resume and out is None:
+        raise SettingError("resume needs out, the folder of the run to go on with.")
+    options = {
+        "model": _label(model),
+        "pretrained": _label(pretrained),
+        **{"size": size, "mirror": mirror, "epochs": epochs, "batch_size": batch_size},
+        **{"lr": lr, "seed": seed},
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    engine, reporter = Engine(device, precision, threads), Reporter(progress)
+    folder = None if out is None else RunFolder(Path(out), resume)
+
+    with folder.claimed() if folder else nullcontext():
+        job = _Job(Dataset(data, reporter), engine, reporter, folder)
+        if folder and folder.checkpoint:
+            run, trainer = job.resumed(folder.checkpoint, model, given)
+        else:
+            run, trainer = job.begun(model, classes, given)
+        for epoch in trainer.epochs(run.progress, reporter):
+            if folder:
+                folder.save_epoch(run)
+            reporter.say(_describe(epoch, trainer.recipe.epochs))
+        if folder:
+            from tatamu.explain.report import report  # loads Jinja and Pillow
+
+            folder.write(REPORT, report(findings_of(trainer, run.progress), run.settings))
+
+    classifier = Classifier.of(run.model, engine)
+    classifier.history = run.progress.history
+    return classifier
+
+
+@dataclass(frozen=True)
+class _Job:
+    dataset: Dataset
+    engine: Engine
+    reporter: Reporter
+    folder: RunFolder | None
+
+    def begun(
+        self, model: Any, classes: Sequence[str] | None, given: Mapping[str, Any]
+    ) -> tuple[Checkpoint, Trainer]:
+        earlier = self.folder.settings.get("given", {}) if self.folder else {}
+        given = {**earlier, **given}  # of a run that was stopped before its first checkpoint
+        model = given.get("model") if model is None else model
+        start = Start.chosen(model, given.get("pretrained"), given.get("size"), self.dataset)
+        recipe = start.recipe(bool(self.dataset.listing), given)
+        if self.folder:
+            self.folder.save_settings({"given": given})
+
+        examples = self._read(start.for_photos() if self.dataset.listing else None)
+        trained = start.model(examples, classes, recipe.seed)
+        frozen = {name for name, weight in trained.network.named_weights() if weight.frozen}
+        if recipe.fine_tune:
+            frozen = frozen or kept_in_fine_tuning(trained.network, trained.preprocessing.shape)
+            recipe = replace(recipe, lr=given.get("lr") or fine_tuning_rate(trained.network))
+        trainer = self._trainer(trained, examples, recipe)
+        settings = {
+            "data": self.dataset.name,
+            "model": given.get("model", start.network),
+            "pretrained": start.weights,
+            "size": start.side,
+            **asdict(recipe) | asdict(self.engine),
+            "given": given,
+        }
+        checksum = trainer.examples.checksum() if self.folder else 0
+        run = Checkpoint(trained, Progress(sorted(frozen)), settings, checksum)
+        if self.folder:
+            self.folder.save_settings(settings)
+
+        if recipe.new_head:
+            run.progress.opinions = trainer.fit_head(self.reporter)
+            if self.folder:
+                self.folder.save_epoch(run)
+        return run, trainer
+
+    def resumed(
+        self, run: Checkpoint, model: Any, given: Mapping[str, Any]
+    ) -> tuple[Checkpoint, Trainer]:
+        assert self.folder is not None
+        for name, value in given.items():
+            if value != run.settings.get(name):
+                raise SettingError(
+                    f"The run in {self.folder.path} has {name} {run.settings.get(name)}, not"
+                    f" {value}. Resume it as it is, or pass it as the model of a new run."
+                )
+        if isinstance(model, Module | Model):  # to be trained in place
+            own = model if isinstance(model, Model) else replace(run.model, network=model)
+            own.network.load_state_dict(run.model.network.state_dict())
+            own.temperature, run = run.model.temperature, replace(run, model=own)
+
+        examples = self._read(run.model.preprocessing)
+        trainer = self._trainer(run.model, examples, Recipe.from_settings(run.settings))
+        if trainer.examples.checksum() != run.data_checksum:
+            raise TrainingError(
+                f"The images or labels in {self.dataset.name} are not those that the run in"
+                f" {self.folder.path} began with. Pass it as the model of a new run."
+            )
+        self.folder.save_results(run)
+        self.reporter.say(f"Resuming after epoch {len(run.progress.history)}.")
+        return run, trainer
+
+    def _read(self, preprocessing: Any) -> Examples:
+        self.dataset.check_classes()
+        examples = self.dataset.read("train", preprocessing, self.engine.cores)
         if examples.labels.min() == examples.labels.max():
             raise DataError(
                 f"{examples.source} has only one class, so there is nothing to tell apart."
             )
-        trained = _starting_model(start, examples, classes, seed)
-        examples = examples.numbered_as(trained.classes)
-        history = []
-        for epoch in train(trained, examples, recipe, engine, reporter):
-            history.append(epoch)
-            if out is not None:
-                save_epoch(Path(out), trained, history)
-            reporter.say(_describe(epoch, epochs))
+        return examples
 
-    classifier = Classifier(
-        trained.network, trained.classes, trained.preprocessing, **asdict(engine)
-    )
-    classifier.history = history
-    return classifier
+    def _trainer(self, model: Model, examples: Examples, recipe: Recipe) -> Trainer:
+        examples = examples.numbered_as(model.classes)
+        division = divide(examples, recipe.validation_share, recipe.seed)
+        trainer = Trainer(model, examples, division, recipe, self.engine)
+        self._announce(examples, division)
+        return trainer
+
+    def _announce(self, examples: Examples, division: Division) -> None:
+        counts = len(division.training), len(division.validation)
+        if examples.photos and (classes := examples.classes):
+            self.reporter.say(f"{len(classes):,} classes: {some(classes)}.")
+        if copies := len(examples) - sum(counts):
+            self.reporter.warn(f"Left out {copies:,} validation photos that copy training photos.")
+        self.reporter.say("Training on {:,} images, validating on {:,}.".format(*counts))
 
 
-def _starting_model(
-    start: PathLike | Module | Model,
-    examples: Examples,
-    classes: Sequence[str] | None,
-    seed: int,
-) -> Model:
-    if isinstance(start, Model):
-        if classes is not None and class_names(classes) != start.classes:
-            raise SettingError("A saved model keeps its own classes. Leave out `classes`.")
-        return start
-
-    preprocessing = Preprocessing.fitted_to(examples)
-    names = examples.classes if classes is None else class_names(classes)
-    if not isinstance(start, Module):
-        count = len(names) if names else int(examples.labels.max()) + 1
-        start = create_model(str(start), count, input_shape=preprocessing.shape, seed=seed)
-
-    # Find out now, and not after training, if the network cannot be saved.
-    traced = storable_graph(start, preprocessing.shape)
-    outputs = tuple(map(Tensor, traced.graph.outputs))
-    count = logits(outputs if traced.gives_tuple else outputs[0]).shape[1]
-    if names and len(names) != count:
-        raise ShapeError(
-            f"The network scores {count} classes, but the data has {len(names)}."
-            f" Give its last layer {len(names)} outputs."
-        )
-    return Model(start, names or class_names(range(count)), preprocessing)
+def _label(value: object) -> object:
+    """As it is written in the settings."""
+    if isinstance(value, Module | Model):
+        return type(value).__name__
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _describe(epoch: Epoch, epochs: int) -> str:

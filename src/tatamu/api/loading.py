@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from tatamu.api.classifier import Classifier, PathLike
+from tatamu.backends import Engine
 from tatamu.errors import ModelFileError, SettingError
-from tatamu.formats.model_file import Model, load_model
+from tatamu.formats.model import Model
+from tatamu.formats.model_file import load_model
 from tatamu.formats.onnx import load_onnx, metadata
 from tatamu.graph import Shape
 from tatamu.models import ARCHITECTURES, Weights, create_model, imagenet_model
@@ -37,8 +39,7 @@ def load(
             " show. State them once in Python: tatamu.Classifier(tatamu.load_onnx(path), classes,"
             ' tatamu.Preprocessing(shape, mean, std)).save("model.safetensors")'
         )
-    engine: dict[str, Any] = {"precision": precision, "threads": threads, "device": device}
-    return Classifier(opened.network, opened.classes, opened.preprocessing, **engine)
+    return Classifier.of(opened, Engine(device, precision, threads))
 
 
 def is_built_in(model: object) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tatamu.backends.cores import default_threads
 from tatamu.backends.program import OnPause, Program
 from tatamu.backends.reference import ReferenceProgram
 from tatamu.errors import SettingError, whole_number
@@ -27,6 +28,11 @@ class Engine:
         if self.threads is not None:
             whole_number("threads", self.threads, most=1024)
 
+    @property
+    def cores(self) -> int:
+        """For work on the CPU, whatever the device."""
+        return self.threads or default_threads()
+
     def build(self, graph: Graph, batch: int) -> Program:
         """A program for any batch size, which is at its best near `batch`."""
         if self.device == "reference":
@@ -34,7 +40,7 @@ class Engine:
         from tatamu.backends.cpu import CpuProgram, find_target  # loads LLVM
 
         target = find_target(self.device.partition(":")[2])
-        return CpuProgram(simplify(graph), target, batch, self.threads)
+        return CpuProgram(simplify(graph), target, batch, self.cores)
 
 
 def typical_batch(batch: int) -> int:

@@ -1,6 +1,8 @@
 """The subcommands and their arguments."""
 
+import shlex
 import sys
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from tatamu.data.sources import SHIPPED, Dataset
 from tatamu.errors import DataError, SettingError
 from tatamu.explain.profile import profile
 from tatamu.explain.summary import summarise
-from tatamu.training.run_folder import MODEL, unused_folder
+from tatamu.training.run_folder import MODEL, REPORT, default_folder
 
 PATH = click.Path(path_type=Path, readable=False)  # tatamu names what it cannot read, and goes on
 COUNT = click.IntRange(min=1)
@@ -43,29 +45,49 @@ def engine_options(command: Callable[..., None]) -> Callable[..., None]:
 def app() -> None:
     """Train, run and explain convolutional networks.
 
-    MODEL is a model file, a run's folder, an ONNX file or a network's name. DATA is digits, mnist,
-    fashion-mnist, cifar10, or a folder of IDX or CIFAR-10 binary files.
+    MODEL is a model file, a run's folder, an ONNX file or a network's name. DATA is a folder of
+    photos, a CSV file, digits, mnist, fashion-mnist, cifar10, or a folder of such files.
     """
 
 
 @app.command()
 @click.argument("data", default=SHIPPED)
-@click.option("--model", default="lenet5", help="A network's name, or a model to train further.")
-@click.option("--epochs", default=10, help="Passes over the data.")
-@click.option("--batch-size", default=128, help="The most images in a step.")
-@click.option("--lr", type=float, help="The peak learning rate. By default, the network's own.")
-@click.option("--seed", default=0, help="The same seed gives the same model.")
+@click.option("--model", help="A network's name, or a model to train further.")
+@click.option(
+    "--pretrained/--no-pretrained",
+    default=None,
+    help="Start from ImageNet weights. By default, photos do.",
+)
+@weights_option
+@click.option("--size", type=int, help="The side that photos are resized to.")
+@click.option("--mirror", is_flag=True, default=None, help="Also train on mirrored photos.")
+@click.option("--epochs", type=int, help="Passes over the data.")
+@click.option("--batch-size", type=int, help="The most images in a step.")
+@click.option("--lr", type=float, help="The peak learning rate.")
+@click.option("--seed", type=int, help="The same seed gives the same model. By default, 0.")
 @click.option("--out", type=PATH, help="The run's folder. By default, a new one in runs/.")
+@click.option("--resume", is_flag=True, help="Go on with that run, or the last one on this data.")
 @engine_options
-def train(data: str, out: Path | None, **options: Any) -> None:
-    """Train a classifier.
+def train(
+    data: str, out: Path | None, pretrained: bool | None, weights: str | None, **options: Any
+) -> None:
+    """Train a classifier, with a network and a recipe that suit the data.
 
-    DATA is mnist, fashion-mnist, cifar10, or a folder of IDX or CIFAR-10 binary files. Without it,
-    tatamu trains on the handwritten digits that it comes with.
+    DATA is a folder of photos with a folder for each class, a CSV file of paths and labels, mnist,
+    fashion-mnist, cifar10, or a folder of such files. Without it, tatamu trains on the handwritten
+    digits that it comes with.
     """
-    out = out or unused_folder(Path("runs"), Path(data).resolve().name or "run")
-    classifier = tatamu.fit(data, out=out, **options)
-    printing.line(f"Saved {out / MODEL}")
+    if weights and pretrained is False:
+        raise SettingError("--weights and --no-pretrained contradict each other.")
+    source = Path(data).resolve()
+    name = source.stem if source.is_file() else source.name
+    out = out or default_folder(Path("runs"), name or "run", options["resume"])
+    try:
+        classifier = tatamu.fit(data, out=out, pretrained=weights or pretrained, **options)
+    except KeyboardInterrupt:
+        printing.complain(f"Stopped. To go on, add --resume --out {shlex.quote(str(out))}")
+        sys.exit(130)
+    printing.line(f"Saved {out / MODEL} and {out / REPORT}")
     if Dataset(data).has("test"):
         result = classifier.evaluate(data, progress=True)
         printing.line(f"Test accuracy {result.accuracy:.2%} on {result.count:,} held-out images")
@@ -92,6 +114,7 @@ def evaluate(
 @json_option
 @click.option("--csv", type=PATH, help="Also write the results to this file.")
 @click.option("--top", default=1, help="How many classes to give for each picture.")
+@click.option("--min-confidence", default=0.0, help='Answer "unsure" below this probability.')
 @weights_option
 @engine_options
 def predict(
@@ -100,6 +123,7 @@ def predict(
     as_json: bool,
     csv: Path | None,
     top: int,
+    min_confidence: float,
     weights: str | None,
     **engine: Any,
 ) -> None:
@@ -110,22 +134,22 @@ def predict(
     if csv and csv.exists() and csv.suffix.lower() != ".csv":
         raise SettingError(f"--csv would overwrite {csv}. Give it the name of a .csv file.")
     classifier = tatamu.load(model, weights=weights or True, **engine)
-    failures, results, count = [], [], 0
+    counts: Counter[str] = Counter()
 
     def skip(error: DataError) -> None:
         printing.complain(error)
-        failures.append(error)
+        counts["skipped"] += 1
 
-    for result in classifier.predict_each(paths, top, skip):
-        printing.prediction(result, as_json)
-        count += 1
-        if csv:
-            results.append(result)
-    if not count and not failures:
-        raise DataError(f"There are no pictures in {', '.join(map(str, paths))}.")
-    if csv and results:
-        printing.save_csv(csv, results)
-    sys.exit(1 if failures else 0)
+    with printing.csv_rows(csv, bool(min_confidence)) as write_row:
+        for result in classifier.predict_each(paths, top, skip, min_confidence=min_confidence):
+            printing.prediction(result, as_json)
+            write_row(result)
+            counts["answered"] += 1
+        if not counts:
+            raise DataError(f"There are no pictures in {', '.join(map(str, paths))}.")
+        if not counts["answered"]:
+            sys.exit(1)  # which leaves an earlier CSV file as it was
+    sys.exit(1 if counts["skipped"] else 0)
 
 
 @app.command()

@@ -1,17 +1,18 @@
 """Results on stdout, complaints on stderr. Names from the user's files always stay plain text."""
 
+import codecs
 import csv
-import io
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from tatamu.api import Prediction
 from tatamu.errors import TatamuError
 from tatamu.explain.profile import KernelTime
 from tatamu.explain.summary import Row
-from tatamu.files import save
+from tatamu.files import saving
 from tatamu.graph import Shape
 from tatamu.progress import printable
 from tatamu.training.metrics import Evaluation
@@ -46,7 +47,10 @@ def evaluation(result: Evaluation, as_json: bool) -> None:
     if as_json:
         print(json.dumps(result.as_dict()))
         return
-    line(f"Accuracy {result.accuracy:.2%} on {result.count:,} images")
+    low, high = map(_percent, result.interval)
+    line(
+        f"Accuracy {result.accuracy:.2%} on {result.count:,} images (95% interval {low} to {high})"
+    )
     print()
     figures = [
         [each.name, f"{each.count:,}", _percent(each.precision), _percent(each.recall)]
@@ -65,22 +69,37 @@ def _percent(share: float | None) -> str:
 
 def prediction(result: Prediction, as_json: bool) -> None:
     if not as_json:
-        line(f"{result.path}: " + ", ".join(f"{label} ({p:.1%})" for label, p in result.top))
+        ranked = ", ".join(f"{label} ({p:.1%})" for label, p in result.top)
+        line(f"{result.path}: {'' if result.is_sure else 'unsure, perhaps '}{ranked}")
         return
     fields = {"path": result.path, "label": result.label, "probability": result.probability}
+    if not result.is_sure:
+        fields["best_guess"] = result.top[0][0]
     top = [{"label": label, "probability": probability} for label, probability in result.top]
     print(json.dumps(fields | {"top": top} if len(top) > 1 else fields))
 
 
-def save_csv(path: Path, results: Sequence[Prediction]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    ranks = ["", *(f"_{rank}" for rank in range(2, len(results[0].top) + 1))]
-    writer.writerow(["path", *(name + rank for rank in ranks for name in ("label", "probability"))])
-    for result in results:
-        answers = (cell for label, p in result.top for cell in (_as_text(label), f"{p:.6f}"))
-        writer.writerow([_as_text(result.path or ""), *answers])
-    save(path, text.getvalue().encode("utf-8", "backslashreplace"), TatamuError)
+@contextmanager
+def csv_rows(path: Path | None, with_guess: bool) -> Iterator[Callable[[Prediction], None]]:
+    """Gives a function that adds a row. The file appears, whole, at the end."""
+    if path is None:
+        yield lambda result: None
+        return
+    with saving(path, TatamuError) as file:
+        writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
+
+        def write(result: Prediction) -> None:
+            cells = {"path": result.path or ""}
+            for rank, (label, probability) in enumerate(result.top, start=1):
+                ending = f"_{rank}" if rank > 1 else ""
+                cells |= {f"label{ending}": label, f"probability{ending}": f"{probability:.6f}"}
+            if with_guess:
+                cells |= {"label": result.label, "best_guess": cells["label"]}
+            if not file.tell():
+                writer.writerow(cells)
+            writer.writerow(map(_as_text, cells.values()))
+
+        yield write
 
 
 def _as_text(cell: str) -> str:

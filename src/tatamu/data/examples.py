@@ -1,14 +1,16 @@
-"""Labelled images in memory."""
+"""Labelled images."""
 
 from __future__ import annotations
 
 import unicodedata
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from tatamu.data.store import PixelStore
 from tatamu.errors import DataError
 from tatamu.graph import Array, show
 
@@ -16,18 +18,33 @@ MOST_CLASSES = 100_000
 
 
 @dataclass(frozen=True)
+class Photos:
+    """What is known of examples that come from picture files."""
+
+    names: list[str]
+    thumbnails: Array
+    is_for_validation: Array  # by the user's own split
+    notes: list[str]  # on what was left out
+
+
+@dataclass(frozen=True)
 class Examples:
     source: str  # for messages
-    images: Array  # (N, C, H, W)
+    images: Array | PixelStore  # (N, C, H, W)
     labels: Array  # class numbers
     classes: tuple[str, ...] | None = None  # None where the data does not name them
     are_digits: bool = False  # MNIST's own
+    photos: Photos | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: Array | slice) -> Examples:
-        return replace(self, images=self.images[rows], labels=self.labels[rows])
+    def checksum(self) -> int:
+        images = self.images
+        start = (
+            images.checksum if isinstance(images, PixelStore) else zlib.crc32(images.ravel().data)
+        )
+        return zlib.crc32(self.labels.astype("<i8").tobytes(), start)
 
     def numbered_as(self, classes: Sequence[str]) -> Examples:
         """With each label as a position in `classes`. Named classes are matched by name."""
@@ -38,7 +55,7 @@ class Examples:
             if (labels < 0).any():
                 raise DataError(
                     f"{self.source} has the class {self.classes[self.labels[labels.argmin()]]!r},"
-                    f" which the model does not know. It knows {_some(classes)}."
+                    f" which the model does not know. It knows {some(classes)}."
                 )
         elif labels.max() >= len(classes):
             raise DataError(
@@ -48,7 +65,7 @@ class Examples:
         return replace(self, labels=labels, classes=tuple(classes))
 
 
-def _some(names: Sequence[str]) -> str:
+def some(names: Sequence[str]) -> str:
     return ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
 
 
@@ -56,8 +73,15 @@ def class_names(names: Sequence[Any]) -> tuple[str, ...]:
     """In NFC, since systems differ in how they store the same letters."""
     classes = tuple(unicodedata.normalize("NFC", str(name)) for name in names)
     if len(set(classes)) < len(classes):
-        raise DataError(f"Each class needs a name of its own, but these repeat: {_some(classes)}.")
+        raise DataError(f"Each class needs a name of its own, but these repeat: {some(classes)}.")
     return classes
+
+
+def from_names(labels: Sequence[str]) -> tuple[Array, tuple[str, ...]]:
+    """Class numbers, and the classes in alphabetical order."""
+    spellings = {label: class_names([label])[0] for label in set(labels)}
+    numbers = {name: number for number, name in enumerate(sorted(set(spellings.values())))}
+    return np.array([numbers[spellings[label]] for label in labels]), tuple(numbers)
 
 
 def as_images(images: Any) -> Array:
@@ -100,8 +124,7 @@ def from_arrays(images: Any, labels: Any, source: str = "The data") -> Examples:
             raise DataError(
                 f"{source}: the labels must be all numbers or all names, with none missing."
             )
-        names, numbers = np.unique([class_names([name])[0] for name in labels], return_inverse=True)
-        return Examples(source, images, numbers, tuple(map(str, names)))
+        return Examples(source, images, *from_names(labels.tolist()))
     values = labels.astype(np.float64)
     is_valid = (values >= 0) & (values < MOST_CLASSES) & (values == values.round())
     if not is_valid.all():
@@ -110,13 +133,3 @@ def from_arrays(images: Any, labels: Any, source: str = "The data") -> Examples:
             f" Labels are names, or whole numbers from 0 to {MOST_CLASSES - 1:,}."
         )
     return Examples(source, images, labels.astype(np.int64))
-
-
-def hold_out(examples: Examples, share: float, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Rows to train on and rows to validate on. Each class gives its share, rounded down."""
-    order = rng.permutation(len(examples))
-    by_class = order[np.argsort(examples.labels[order], kind="stable")]
-    counts = np.bincount(examples.labels)
-    rank = np.arange(len(examples)) - np.repeat(counts.cumsum() - counts, counts)
-    is_held = rank < np.repeat((counts * share).astype(int), counts)
-    return np.sort(by_class[~is_held]), np.sort(by_class[is_held])

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tatamu.data.examples import Examples
+from tatamu.data.store import PixelStore
 from tatamu.errors import DataError, SettingError, whole_number
 from tatamu.graph import BATCH, Array, Shape, show
 
@@ -33,6 +34,7 @@ class Preprocessing:
     # None resizes the whole picture. A share keeps the middle: that much of the side that fits.
     crop: float | None = None
     filter: str = "bilinear"  # or "bicubic"; both with antialiasing
+    reduced_decoding: bool = False  # a large JPEG is decoded at 1/2, 1/4 or 1/8 of its size
 
     def __post_init__(self) -> None:
         sides = [whole_number("a side of the input", side) for side in self.shape]
@@ -47,9 +49,9 @@ class Preprocessing:
             raise SettingError('filter must be "bilinear" or "bicubic", and crop None or 0.1 to 1.')
 
     @classmethod
-    def fitted_to(cls, examples: Examples) -> Preprocessing:
+    def fitted_to(cls, images: Array, are_digits: bool) -> Preprocessing:
         """Gives each channel of these images a mean of 0 and a deviation of 1."""
-        images, white = examples.images, _white(examples.images)
+        white = _white(images)
         sample = images[:: max(1, images.size // 2**21)].astype(np.float64) / (white or 1)
         mean, std = sample.mean((0, 2, 3)), sample.std((0, 2, 3))
         return cls(
@@ -57,11 +59,13 @@ class Preprocessing:
             tuple(mean.tolist()),
             tuple(np.where(std > 1e-12, std, 1).tolist()),
             1.0 if white and images.dtype.kind != "f" else white,
-            examples.are_digits,
+            are_digits,
         )
 
-    def white_of(self, images: Array) -> float:
+    def white_of(self, images: Array | PixelStore) -> float:
         """Refuses a batch that is of the wrong size, or clearly on another scale."""
+        if isinstance(images, PixelStore):
+            return 255.0
         if images.shape[1:] != self.shape:
             is_last = (images.shape[3], *images.shape[1:3]) == self.shape
             fix = (
@@ -85,7 +89,7 @@ class Preprocessing:
 
     def standardise(self, images: Array, white: float) -> Array:
         mean, std = (np.array(x, np.float32).reshape(-1, 1, 1) for x in (self.mean, self.std))
-        batch = images.astype(np.float32)
+        batch = np.ascontiguousarray(images).astype(np.float32)  # bytes are quicker to rearrange
         batch -= mean * white
         batch *= 1 / (std * white)
         return batch
@@ -93,21 +97,33 @@ class Preprocessing:
     def from_arrays(self, images: Array) -> Array:
         return self.standardise(images, self.white_of(images))
 
-    def from_picture(self, picture: Image.Image) -> Array:
-        """As (C, H, W)."""
-        from tatamu.data.handwriting import like_mnist
-        from tatamu.data.pictures import as_seen
-
-        channels, height, width = self.shape
-        if self.white is None or channels not in (1, 3):
+    def check_takes_pictures(self) -> None:
+        if self.white is None or self.shape[0] not in (1, 3):
             raise DataError(
                 "This model learnt from arrays that are not plain grey or RGB pictures, so it"
                 " cannot take a picture. Pass arrays, prepared as its training data was."
             )
+
+    def from_picture(self, picture: Image.Image) -> Array:
+        """As (C, H, W)."""
+        return self.standardise(self.pixels_of(picture), 255)
+
+    def pixels_of_file(self, path: Path) -> Array:
+        from tatamu.data.pictures import open_picture
+
+        side = math.ceil(max(self.shape[1:]) / (self.crop or 1))
+        return self.pixels_of(open_picture(path, side if self.reduced_decoding else None))
+
+    def pixels_of(self, picture: Image.Image) -> Array:
+        """Bytes as (C, H, W), not yet standardised."""
+        from tatamu.data.handwriting import like_mnist
+        from tatamu.data.pictures import as_pixels, as_seen
+
+        self.check_takes_pictures()
         picture = like_mnist(picture) if self.is_digit else as_seen(picture)
-        picture = picture.convert("L" if channels == 1 else "RGB")
-        pixels = np.asarray(self._fitted(picture))
-        return self.standardise(pixels.reshape(height, width, channels).transpose(2, 0, 1), 255)
+        if picture.mode != (mode := "L" if self.shape[0] == 1 else "RGB"):
+            picture = picture.convert(mode)
+        return as_pixels(self._fitted(picture))
 
     def _fitted(self, picture: Image.Image) -> Image.Image:
         from PIL import Image

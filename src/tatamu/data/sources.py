@@ -1,129 +1,103 @@
 """From whatever the user calls their data to examples."""
 
-import hashlib
 import os
-import re
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
-import numpy as np
-
-from tatamu.data import cifar
-from tatamu.data.catalogue import CIFAR10, FASHION_MNIST, MNIST, PUBLIC_SETS
+from tatamu.data.catalogue import PUBLIC_SETS
 from tatamu.data.download import fetch
-from tatamu.data.examples import Examples, class_names, from_arrays
-from tatamu.data.idx import read_idx
+from tatamu.data.examples import Examples, class_names, from_arrays, from_names, some
+from tatamu.data.folders import is_picture, list_folder
+from tatamu.data.listing import Listing, Split
+from tatamu.data.packed import SHIPPED_FOLDER, by_split, packed_files, read_packed
+from tatamu.data.preprocessing import Preprocessing
+from tatamu.data.tables import list_table
 from tatamu.errors import DataError
 from tatamu.progress import SILENT, Reporter
 
 Source: TypeAlias = str | os.PathLike[str] | tuple[Any, Any]
-Split: TypeAlias = Literal["train", "test"]
 
 SHIPPED = "digits"
-SHIPPED_FOLDER = Path(__file__).parent / "digits"
 NAMES = (SHIPPED, *PUBLIC_SETS)
-
-# Unpacking programs turn "images-idx3" into "images.idx3", and EMNIST puts its name in front.
-IDX_NAME = re.compile(r"(?:.*-)?(train|t10k|test)-(images|labels)[-.]idx[13]-ubyte(?:\.gz)?")
-CIFAR_NAME = re.compile(r"(data_batch_\d+|test_batch)\.bin")
+WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
 class Dataset:
-    """A data set's name, a folder of IDX or CIFAR-10 files, or (images, labels).
+    """A folder of photos, a CSV file, a data set's name or files, or (images, labels).
 
-    A folder of that name here, with data files in it, goes before a name.
+    A folder here with data in it goes before a data set of its name.
     """
 
     def __init__(self, source: Source, reporter: Reporter = SILENT) -> None:
+        self._reporter = reporter
         self._arrays: Examples | None = None
         self._files: dict[Split, list[Path]] = {}
+        self.listing: Listing | None = None  # for photos
         if isinstance(source, tuple | list) and len(source) == 2:
             self.name, self._arrays = "arrays", from_arrays(*source)
-        elif isinstance(source, str) and source in NAMES and not _data_files(Path(source)):
-            self.name = source
-            self._files = _find(SHIPPED_FOLDER if source == SHIPPED else fetch(source, reporter))
-        elif isinstance(source, str | os.PathLike):
-            self.name, self._files = os.fspath(source), _find(Path(source).expanduser())
+        elif not isinstance(source, str | os.PathLike):
+            raise DataError(
+                f"Data is a name, a path or a pair (images, labels), not {type(source).__name__}."
+            )
+        elif source in NAMES and not _holds_data(Path(source)):
+            self.name = str(source)
+            self._open(SHIPPED_FOLDER if source == SHIPPED else fetch(self.name, reporter))
+        else:
+            self.name = os.fspath(source)
+            self._open(Path(source).expanduser())
+
+    def _open(self, path: Path) -> None:
+        if path.is_dir():
+            self._files = by_split(path, packed_files(path))
+            self.listing = None if self._files else list_folder(path)
+        elif path.suffix.lower() in WORKBOOKS:
+            raise DataError(f'{path} is a workbook. Save its table as "CSV UTF-8".')
+        elif path.is_file() and not is_picture(path):
+            self.listing = list_table(path)
         else:
             raise DataError(
-                f"Data is a name, a folder or a pair (images, labels), not {type(source).__name__}."
+                f"{path} is not a folder, a CSV file or one of the data sets {', '.join(NAMES)}."
             )
 
     def has(self, split: Split) -> bool:
+        if self.listing:
+            return bool(self.listing.of(split))
         return split in self._files or (split == "train" and self._arrays is not None)
 
-    def read(self, split: Split) -> Examples:
+    def split_to_score(self) -> Split:
+        return "test" if self.has("test") else "validation" if self.has("validation") else "train"
+
+    def check_classes(self) -> None:
+        """Before any photo is decoded, and long before the test split is scored."""
+        if self.listing is None or not self.has("train"):
+            return
+        known = from_names([entry.label for entry in self.listing.of("train")])[1]
+        if len(known) < 2:
+            raise DataError(
+                f"{self.name} has only one class, {known[0]}, so there is nothing to tell apart."
+            )
+        for label, split in sorted({(entry.label, entry.split) for entry in self.listing.entries}):
+            if class_names([label])[0] not in known:
+                raise DataError(
+                    f"The {split} split of {self.name} has the class {label!r}, which is unknown:"
+                    f" its training split has {some(known)}."
+                )
+
+    def read(
+        self, split: Split, preprocessing: Preprocessing | None = None, threads: int = 1
+    ) -> Examples:
+        """Photos need `preprocessing`. Their training split comes with any validation split."""
         if not self.has(split):
-            raise DataError(
-                f"{self.name} holds only a test split, so there is nothing to train on."
-            )
-        if self._arrays is not None:
-            return self._arrays
-        files = self._files[split]
-        return _read_cifar(files) if files[0].suffix == ".bin" else _read_idx(files)
+            raise DataError(f"{self.name} has no training split, so there is nothing to train on.")
+        if self.listing is None:
+            return self._arrays or read_packed(self._files[split])
+        from tatamu.data.photos import read_photos  # loads Pillow
+
+        assert preprocessing is not None
+        entries = self.listing.of(split, "validation" if split == "train" else split)
+        return read_photos(self.listing, entries, preprocessing, threads, self._reporter)
 
 
-def _data_files(folder: Path) -> list[Path]:
-    """Those in the folder or, as archives and other libraries leave them, a little below it."""
-    for pattern in "*", "*/*", "*/*/*":
-        found = [
-            path
-            for path in sorted(folder.glob(pattern))
-            if (IDX_NAME.fullmatch(path.name) or CIFAR_NAME.fullmatch(path.name))
-            and not path.name.startswith(".")
-            and path.is_file()
-        ]
-        if found:
-            return found
-    return []
-
-
-def _find(folder: Path) -> dict[Split, list[Path]]:
-    if not folder.is_dir():
-        raise DataError(f"{folder} is not a folder, nor one of the data sets {', '.join(NAMES)}.")
-    if not (found := _data_files(folder)):
-        raise DataError(
-            f"{folder} holds no data set. Expected IDX files such as train-images-idx3-ubyte.gz,"
-            " or CIFAR-10's binary files such as data_batch_1.bin."
-        )
-    if len(places := sorted({str(path.parent) for path in found})) > 1:
-        raise DataError(f"{folder} holds several data sets: {', '.join(places)}. Pass one of them.")
-    files: dict[Split, list[Path]] = {}
-    for path in found:
-        is_test = re.search("t10k-|test[-_]", path.name)
-        files.setdefault("test" if is_test else "train", []).append(path)
-    return files
-
-
-def _read_idx(files: list[Path]) -> Examples:
-    def only(kind: str) -> Path:
-        # A file may be there both packed and unpacked.
-        paths = {p.name.removesuffix(".gz").replace(".", "-"): p for p in files if kind in p.name}
-        if len(paths) != 1:
-            names = ", ".join(path.name for path in files)
-            raise DataError(
-                f"{files[0].parent} needs one {kind} file for each split, but has {names}."
-            )
-        return paths.popitem()[1]
-
-    labels = read_idx(only("labels"), dimensions=1)
-    examples = from_arrays(read_idx(only("images"), dimensions=3), labels, str(only("images")))
-    # MNIST and Fashion-MNIST have the same file names, so only their content tells them apart.
-    header = b"\0\0\x08\x01" + len(labels).to_bytes(4, "big")
-    checksum = "md5:" + hashlib.md5(header + labels.tobytes(), usedforsecurity=False).hexdigest()
-    if checksum in MNIST.checksums.values() or files[0].parent == SHIPPED_FOLDER:
-        return replace(examples, classes=MNIST.classes, are_digits=True)
-    if checksum in FASHION_MNIST.checksums.values():
-        return replace(examples, classes=FASHION_MNIST.classes)
-    return examples
-
-
-def _read_cifar(files: list[Path]) -> Examples:
-    classes, names_file = CIFAR10.classes, files[0].with_name("batches.meta.txt")
-    if names_file.is_file():
-        lines = names_file.read_text("utf-8-sig", errors="replace").splitlines()
-        classes = class_names([line.strip() for line in lines if line.strip()])
-    images, labels = zip(*(cifar.read_batch(path, len(classes)) for path in files), strict=True)
-    source = str(files[0].parent)
-    return Examples(source, np.concatenate(images), np.concatenate(labels).astype(int), classes)
+def _holds_data(folder: Path) -> bool:
+    """Not loose pictures: people keep theirs in a folder "digits", to try the model on."""
+    return bool(packed_files(folder)) or any(map(is_picture, folder.glob("*/**/*")))

@@ -2,8 +2,8 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from tatamu.data.preprocessing import Preprocessing
 from tatamu.errors import ModelFileError, TatamuError, whole_number
 from tatamu.files import save
 from tatamu.formats.graph_module import GraphModule
+from tatamu.formats.model import Model
 from tatamu.graph import BATCH, Array, Graph, Node, Shape
 from tatamu.nn.module import Module, layer_graph
 from tatamu.nn.specialise import Traced
@@ -23,14 +24,7 @@ from tatamu.nn.weights import Weight
 from tatamu.ops import OPS, constant
 from tatamu.ops.record import check_size
 
-FORMAT = 1
-
-
-@dataclass(frozen=True, eq=False)
-class Model:
-    network: Module
-    classes: tuple[str, ...]
-    preprocessing: Preprocessing
+FORMAT = 2  # 1 had no temperature and no reduced decoding
 
 
 def storable_graph(network: Module, *shapes: Shape) -> Traced:
@@ -46,7 +40,12 @@ def storable_graph(network: Module, *shapes: Shape) -> Traced:
         ) from None
 
 
-def save_model(model: Model, path: Path) -> None:
+def save_model(
+    model: Model,
+    path: Path,
+    more_fields: Mapping[str, Any] | None = None,
+    more_arrays: Mapping[str, Array] | None = None,
+) -> None:
     traced = storable_graph(model.network, model.preprocessing.shape)
     weights = dict(model.network.named_weights()) | traced.trace.weights
     arrays = {name: weight.data for name, weight in weights.items()}
@@ -54,12 +53,15 @@ def save_model(model: Model, path: Path) -> None:
         "format": FORMAT,
         "classes": model.classes,
         "preprocessing": dataclasses.asdict(model.preprocessing),
+        "temperature": model.temperature,
         "weights": {
             name: "parameter" if isinstance(weight, Parameter) else "buffer"
             for name, weight in weights.items()
         },
         "graph": _describe(traced.graph, arrays) | {"fixed_size": traced.trace.reads_size},
+        **(more_fields or {}),
     }
+    arrays |= more_arrays or {}
     # safetensors writes an array's memory as it lies, whatever its strides.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     save(path, safetensors.numpy.save(arrays, {"tatamu": json.dumps(description)}), ModelFileError)
@@ -67,7 +69,9 @@ def save_model(model: Model, path: Path) -> None:
 
 def _describe(graph: Graph, arrays: dict[str, Array]) -> dict[str, Any]:
     """Adds the graph's constants to `arrays`."""
-    numbers = {node: number for number, node in enumerate(graph.nodes)}
+    # Weights come first, as in a loaded network, so that saving one again gives the same bytes.
+    order = dict.fromkeys([*graph.inputs, *graph.weights.values(), *graph.nodes])
+    numbers = {node: number for number, node in enumerate(order)}
     nodes: list[dict[str, Any]] = []
     for node, number in numbers.items():
         if node.op == "input":
@@ -84,6 +88,13 @@ def _describe(graph: Graph, arrays: dict[str, Array]) -> dict[str, Any]:
 
 
 def load_model(path: Path) -> Model:
+    with reading(path) as (description, arrays):
+        return model_from(description, arrays)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[tuple[Any, dict[str, Array]]]:
+    """The file's description and arrays. Whatever goes wrong with them is put down to the file."""
     if not path.is_file():
         raise ModelFileError(f"There is no model file {path}.")
     try:
@@ -94,9 +105,9 @@ def load_model(path: Path) -> Model:
                     " weights to load_state_dict."
                 )
             description = json.loads(text)
-            if (version := description["format"]) != FORMAT:
+            if (version := description["format"]) not in range(1, FORMAT + 1):
                 raise ModelFileError(f"{path} is in format {version!r}. Upgrade tatamu to open it.")
-            return _model(description, {name: file.get_tensor(name) for name in list(file.keys())})
+            yield description, {name: file.get_tensor(name) for name in list(file.keys())}
     except ModelFileError:
         raise
     except OSError as error:
@@ -111,7 +122,7 @@ def load_model(path: Path) -> Model:
         ) from None
 
 
-def _model(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> Model:
+def model_from(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> Model:
     kinds = description["weights"]
     classes: dict[str, type[Weight]] = {"parameter": Parameter, "buffer": Buffer}
     weights = {name: classes[kind](arrays[name]) for name, kind in kinds.items()}
@@ -144,6 +155,7 @@ def _model(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> Model
         GraphModule(graph, weights, bool(description["graph"]["fixed_size"])),
         class_names(description["classes"]),
         Preprocessing(**_tuples(description["preprocessing"])),
+        description.get("temperature", 1.0),
     )
     takes, gives = (BATCH, *model.preprocessing.shape), (BATCH, len(model.classes))
     if [node.shape for node in (*inputs, *graph.outputs)] != [takes, gives]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tatamu.errors import SettingError, whole_number
-from tatamu.formats.model_file import Model
+from tatamu.formats.model import Model
 from tatamu.models.catalogue import ARCHITECTURES, Architecture, architecture
 from tatamu.models.initialise import he_initialise
 from tatamu.models.pretrained import Weights, find, imagenet_classes, load_weights
@@ -34,7 +34,8 @@ def create_model(
     )
     he_initialise(network, seed)
     if pretrained is not False:
-        load_weights(network, find(name, pretrained)[0], new_head=classes is not None)
+        file, network.trained_on = find(name, pretrained)
+        load_weights(network, file, new_head=classes is not None)
     return network
 
 

@@ -17,6 +17,7 @@ class Architecture:
     input_shape: Shape = (3, 224, 224)
     lr: float = 0.003  # a peak learning rate for AdamW that suits it
     weights: str | None = None  # its ImageNet weights on Hugging Face
+    is_resnet: bool = False  # one of those for ImageNet, which suit any size of photo
 
 
 DIGIT, SMALL = (1, 28, 28), (3, 32, 32)
@@ -42,7 +43,7 @@ ARCHITECTURES = {
     "googlenet_2014": Architecture(googlenet.googlenet_2014, lr=GENTLE),
     **{
         f"resnet{layers}": Architecture(
-            partial(resnet.resnet, layers), weights=f"timm/resnet{layers}.a1_in1k"
+            partial(resnet.resnet, layers), weights=f"timm/resnet{layers}.a1_in1k", is_resnet=True
         )
         for layers in resnet.IMAGENET
     },

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -50,7 +51,8 @@ def find(name: str, weights: Weights) -> tuple[Path, Preprocessing]:
         )
     else:
         raise ModelFileError(f"There is no weights file {source}.")
-    return file, _preprocessing(name, config) or (GOOGLENET if name == "googlenet" else TORCHVISION)
+    steps = _preprocessing(name, config) or (GOOGLENET if name == "googlenet" else TORCHVISION)
+    return file, replace(steps, reduced_decoding=True)
 
 
 def _download(repository: str, file: str) -> Path:

@@ -28,6 +28,7 @@ class Module:
     """
 
     is_layer = False  # if so, an error in it is put down to the module and not to one operator
+    trained_on: Any = None  # with pretrained weights, the `Preprocessing` that they expect
     _edits = 0
     _inference: Inference | None = None
 

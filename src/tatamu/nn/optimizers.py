@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tatamu.errors import SettingError
+from tatamu.graph import Array
 from tatamu.nn.module import Module
 from tatamu.nn.tensor import Buffer, Parameter, Tensor
 
@@ -67,6 +68,19 @@ class Optimizer:
             zeros = np.broadcast_to(np.float32(0), parameter.shape)  # which take no room
             self.state[parameter, name] = Buffer.lazy(parameter.shape, lambda: zeros)
         return self.state[parameter, name]
+
+    def state_dict(self, network: Module) -> dict[str, Array]:
+        """What it remembers, by "weight/slot"."""
+        names = {parameter: name for name, parameter in network.named_parameters()}
+        return {f"{names[p]}/{slot}": value.data for (p, slot), value in self.state.items()}
+
+    def load_state_dict(self, network: Module, state: Mapping[str, Array], steps: int) -> None:
+        """For a run in which each of these weights was updated at every step."""
+        parameters, self.steps = dict(network.named_parameters()), steps
+        for key, array in state.items():
+            name, _, slot = key.rpartition("/")
+            self.slot(parameters[name], slot).data = array
+            self.updates[parameters[name]] = steps
 
     def slot_names(self, group: Group) -> Sequence[str]:
         """What it remembers for each parameter."""

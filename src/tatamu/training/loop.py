@@ -1,100 +1,161 @@
-"""The recipe: AdamW, with the learning rate rising and falling once, and smoothed labels."""
+"""The training loop. All that is random follows from the seed and the epoch's number, so a resumed
+run does exactly what an unbroken one would."""
 
 import math
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from tatamu import optim
 from tatamu.backends import Engine
-from tatamu.data.examples import Examples, hold_out
-from tatamu.errors import SettingError, TrainingError, whole_number
-from tatamu.formats.model_file import Model
-from tatamu.nn import Tensor
-from tatamu.nn import functional as F
+from tatamu.data.examples import Examples
+from tatamu.data.splitting import Division
+from tatamu.data.workers import map_batches
+from tatamu.errors import TrainingError
+from tatamu.formats.model import Model
+from tatamu.graph import Array, size_of
+from tatamu.nn import Module
 from tatamu.nn.step import Step
-from tatamu.nn.tensor import Result
 from tatamu.progress import Reporter
-from tatamu.training.scoring import Scorer, logits
+from tatamu.training.calibration import fit_temperature, mean_surprise
+from tatamu.training.head import MOST_PHOTOS, Features, fit_head
+from tatamu.training.recipe import Recipe
+from tatamu.training.scoring import Scorer
 
-VALIDATION_SHARE, MOST_VALIDATION_IMAGES = 0.1, 1000
-
-
-@dataclass(frozen=True)
-class Recipe:
-    epochs: int
-    batch_size: int
-    lr: float  # at its peak
-    seed: int
-    weight_decay: float = 0.1
-    label_smoothing: float = 0.1
-
-    def __post_init__(self) -> None:
-        whole_number("epochs", self.epochs)
-        whole_number("batch_size", self.batch_size)
-        whole_number("seed", self.seed, least=0, most=2**64)
-        if not 0 < self.lr < math.inf:
-            raise SettingError(f"lr must be a number above 0, not {self.lr}.")
+WORTH_A_THREAD = 2**15  # values in an image
 
 
 @dataclass(frozen=True)
 class Epoch:
+    """The validation figures are None where there were too few images to hold any out."""
+
     epoch: int
     train_loss: float
-    validation_accuracy: float | None  # None where there were too few images to hold any out
+    validation_accuracy: float | None
     seconds: float
+    validation_loss: float | None
 
 
-def train(
-    model: Model, examples: Examples, recipe: Recipe, engine: Engine, reporter: Reporter
-) -> Iterator[Epoch]:
-    """Trains `model` in place, and yields after each epoch."""
-    share = min(VALIDATION_SHARE, MOST_VALIDATION_IMAGES / len(examples))
-    rows, held_rows = hold_out(examples, share, np.random.default_rng([recipe.seed, 0]))
-    validation, white = examples[held_rows], model.preprocessing.white_of(examples.images)
-    batches = math.ceil(len(rows) / recipe.batch_size)
-    if recipe.batch_size > 1:
-        batches = min(batches, len(rows) // 2)  # BatchNorm cannot learn from a lone image
-    reporter.say(f"Training on {len(rows):,} images, validating on {len(held_rows):,}.")
+@dataclass
+class Progress:
+    """With the model and the recipe, all that a run needs in order to go on."""
 
-    def loss(output: Tensor, labels: Tensor) -> Result:
-        return F.cross_entropy(logits(output), labels, label_smoothing=recipe.label_smoothing)
+    frozen: list[str]
+    history: list[Epoch] = field(default_factory=list)
+    optimizer: dict[str, Array] = field(default_factory=dict)  # by "weight/slot"
+    opinions: Array | None = None  # on the training rows, from fits that had not seen them
 
-    step = Step(
-        model.network, _optimizer(recipe, recipe.epochs * batches), loss, engine, recipe.seed
-    )
-    scorer = Scorer(model, engine)
-    for epoch in range(1, recipe.epochs + 1):
-        started, total = time.perf_counter(), 0.0
-        order = np.random.default_rng([recipe.seed, epoch]).permutation(rows)
-        with reporter.bar(f"Epoch {epoch}/{recipe.epochs}") as show_progress:
-            # Batches of nearly one size, so that no step rests on a leftover image or two.
-            for number, batch in enumerate(np.array_split(order, batches), start=1):
-                images = model.preprocessing.standardise(examples.images[batch], white)
-                total += step(images, examples.labels[batch]) * len(batch)
-                show_progress(number, batches)
+
+class Trainer:
+    """Trains `model` in place, and keeps `progress` up to date."""
+
+    def __init__(
+        self, model: Model, examples: Examples, division: Division, recipe: Recipe, engine: Engine
+    ) -> None:
+        self.model, self.examples, self.division, self.recipe = model, examples, division, recipe
+        self.scorer = Scorer(model.network, model.preprocessing, engine)
+        self._threads = engine.cores if size_of(model.preprocessing.shape) > WORTH_A_THREAD else 1
+        self._white, rows = model.preprocessing.white_of(examples.images), division.training
+        self._steps = math.ceil(len(rows) / recipe.batch_size)
+        if recipe.batch_size > 1:
+            self._steps = min(self._steps, len(rows) // 2)  # BatchNorm cannot learn from one image
+        self.validation_scores: Array | None = None  # the latest
+        self._features = Scorer(Features(model.network), model.preprocessing, engine)
+        self._refits_head = recipe.new_head and len(rows) <= MOST_PHOTOS
+        loss = recipe.loss(np.bincount(examples.labels[rows], minlength=len(model.classes)))
+        optimizer = recipe.optimizer(recipe.epochs * self._steps)
+        self._step = Step(model.network, optimizer, loss, engine, recipe.seed)
+
+    def epochs(self, progress: Progress, reporter: Reporter) -> Iterator[Epoch]:
+        """After an error, the model is left as the last whole epoch made it."""
+        network, optimizer = self.model.network, self._step.optimizer
+        optimizer.load_state_dict(network, progress.optimizer, len(progress.history) * self._steps)
+        with _frozen(network, progress.frozen):
+            for number in range(len(progress.history) + 1, self.recipe.epochs + 1):
+                started = time.perf_counter()
+                with _undone_on_error(network):
+                    loss = self._train(number, reporter)
+                    self._check_is_finite(number, loss)
+                    if number == self.recipe.epochs and self._refits_head:
+                        self.fit_head(reporter)
+                    accuracy, surprise = self._validate()
+                    if surprise is not None and not math.isfinite(surprise):
+                        self._check_is_finite(number, surprise)
+                progress.history.append(
+                    Epoch(number, loss, accuracy, time.perf_counter() - started, surprise)
+                )
+                progress.optimizer = optimizer.state_dict(network)
+                yield progress.history[-1]
+
+    def _train(self, number: int, reporter: Reporter) -> float:
+        rng, total = np.random.default_rng([self.recipe.seed, number]), 0.0
+        # Batches of nearly one size, so that no step rests on a leftover image or two.
+        batches = np.array_split(rng.permutation(self.division.training), self._steps)
+        with reporter.bar(f"Epoch {number}/{self.recipe.epochs}") as show_progress:
+            for done, (rows, x) in enumerate(zip(batches, self._inputs(batches, rng), strict=True)):
+                total += self._step(x, self.examples.labels[rows]) * len(rows)
+                show_progress(done + 1, len(batches))
                 if not math.isfinite(total):
                     break
-        weights = (weight.data for _, weight in model.network.named_weights())
-        if not (math.isfinite(total) and all(np.isfinite(array).all() for array in weights)):
-            raise TrainingError(
-                f"Training diverged in epoch {epoch}: the loss or the weights are no longer finite."
-                f" Try a lower learning rate, such as {recipe.lr / 10:g}."
-            )
-        accuracy = (
-            scorer.evaluate(validation, recipe.batch_size).accuracy if len(validation) else None
+        return total / len(self.division.training)
+
+    def _inputs(self, batches: list[Array], rng: np.random.Generator) -> Iterator[Array]:
+        images, standardise = self.examples.images, self.model.preprocessing.standardise
+        if not self.recipe.crop:
+            return (standardise(images[rows], self._white) for rows in batches)
+        from tatamu.data.augmentation import random_views, view_of  # loads Pillow
+
+        def prepare(pixels_and_view: tuple[Array, Array]) -> Array:
+            return standardise(view_of(*pixels_and_view), 255)
+
+        views = (
+            list(zip(images[rows], random_views(len(rows), self.recipe.mirror, rng), strict=True))
+            for rows in batches
         )
-        yield Epoch(epoch, total / len(rows), accuracy, time.perf_counter() - started)
+        return map(np.stack, map_batches(prepare, views, self._threads))
+
+    def fit_head(self, reporter: Reporter) -> Array | None:
+        return fit_head(self.model, self.examples, self.division.training, self._features, reporter)
+
+    def _validate(self) -> tuple[float | None, float | None]:
+        """Calibrates the model, and gives its accuracy and loss."""
+        if not len(rows := self.division.validation):
+            return None, None
+        scores, labels = self.scorer.of_rows(self.examples, rows), self.examples.labels[rows]
+        self.validation_scores = scores
+        if not np.isfinite(scores).all():
+            return None, math.nan
+        self.model.temperature = fit_temperature(scores, labels)
+        return float(np.mean(scores.argmax(1) == labels)), mean_surprise(scores, labels)
+
+    def _check_is_finite(self, number: int, loss: float) -> None:
+        weights = (weight.data for _, weight in self.model.network.named_weights())
+        if not (math.isfinite(loss) and all(np.isfinite(array).all() for array in weights)):
+            raise TrainingError(
+                f"Training diverged in epoch {number}: the loss or the weights are no longer"
+                f" finite. Try a lower learning rate, such as {self.recipe.lr / 10:g}."
+            )
 
 
-def _optimizer(recipe: Recipe, steps: int) -> optim.Optimizer:
-    momentum = optim.one_cycle(
-        0.85, steps, start=0.95, end=0.95
-    )  # lowest while the rate is highest
-    return optim.AdamW(
-        lr=optim.one_cycle(recipe.lr, steps),
-        betas=(momentum, 0.99),
-        weight_decay=recipe.weight_decay,
-    )
+@contextmanager
+def _frozen(network: Module, names: Collection[str]) -> Iterator[None]:
+    free = [w for name, w in network.named_weights() if name in names and not w.frozen]
+    for weight in free:
+        weight.frozen = True
+    try:
+        yield
+    finally:
+        for weight in free:
+            weight.frozen = False
+
+
+@contextmanager
+def _undone_on_error(network: Module) -> Iterator[None]:
+    before = {name: weight.data for name, weight in network.named_weights()}
+    try:
+        yield
+    except TrainingError:
+        network.load_state_dict(before)
+        raise

@@ -5,63 +5,107 @@ import dataclasses
 import io
 import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from tatamu.errors import TrainingError
-from tatamu.files import write_whole
-from tatamu.formats.model_file import Model, save_model
+from tatamu.files import DRAFTS, save
+from tatamu.formats.model_file import save_model
+from tatamu.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from tatamu.training.loop import Epoch
 
-MODEL, METRICS, SETTINGS = "model.safetensors", "metrics.csv", "settings.json"
+MODEL, CHECKPOINT = "model.safetensors", "checkpoint.safetensors"
+METRICS, SETTINGS, REPORT, LOCK = "metrics.csv", "settings.json", "report.html", ".tatamu.lock"
 
 
-def unused_folder(parent: Path, name: str) -> Path:
-    numbered = (f"{name}-{number}" for number in itertools.count(2))
-    return next(parent / n for n in itertools.chain([name], numbered) if not (parent / n).exists())
+def default_folder(parent: Path, name: str, resume: bool) -> Path:
+    """The first of NAME, NAME-2, ... that is free or, to resume, the last that is not."""
+    folders = (parent / (name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
+    for folder, following in itertools.pairwise(folders):
+        if not (following if resume else folder).exists():
+            break
+    return folder
 
 
-@contextmanager
-def claimed(folder: Path, settings: Mapping[str, Any]) -> Iterator[None]:
-    """Creating the settings file is the claim. A run that leaves no model gives it up again."""
-    is_new = not folder.exists()
-    with _writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            if (folder / MODEL).exists() or (folder / METRICS).exists():
-                raise FileExistsError
-            (folder / SETTINGS).touch(exist_ok=False)
-        except FileExistsError:
+class RunFolder:
+    """Only one process at a time has it. A failed run that leaves no model gives it up again."""
+
+    def __init__(self, path: Path, resume: bool) -> None:
+        self.path, self._resume = path, resume
+        self.checkpoint: Checkpoint | None = None
+        self.settings: Mapping[str, Any] = {}  # of the run to resume
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        import filelock
+
+        with ExitStack() as stack:
+            try:
+                new = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+                self.path.mkdir(parents=True, exist_ok=True)
+                stack.callback(self._remove_if_empty, new)
+                stack.enter_context(filelock.FileLock(self.path / LOCK, blocking=False))
+            except filelock.Timeout:
+                raise TrainingError(
+                    f"{self.path} holds another run, which is still going."
+                ) from None
+            except OSError as error:
+                raise TrainingError(
+                    f"Cannot write to the folder {self.path}: {error.strerror}."
+                ) from None
+            self._look_inside()
+            try:
+                yield
+            except Exception:
+                if not (self.path / CHECKPOINT).exists() and not self.settings:
+                    (self.path / SETTINGS).unlink(missing_ok=True)
+                raise
+
+    def _remove_if_empty(self, folders: list[Path]) -> None:
+        with suppress(OSError):
+            if [file.name for file in self.path.iterdir()] == [LOCK]:
+                (self.path / LOCK).unlink()
+            for folder in folders:
+                folder.rmdir()
+
+    def _look_inside(self) -> None:
+        names = (CHECKPOINT, MODEL, METRICS, REPORT, SETTINGS)
+        found = [name for name in names if (self.path / name).exists()]
+        if self._resume and CHECKPOINT in found:
+            self.checkpoint = load_checkpoint(self.path / CHECKPOINT)
+            self.settings = self.checkpoint.settings
+        elif self._resume and found == [SETTINGS]:
+            with suppress(ValueError, TypeError, KeyError):
+                stored = json.loads((self.path / SETTINGS).read_bytes())
+                self.settings = stored if isinstance(stored["given"], dict) else {}
+        if found and not self.settings:
+            can_resume = not self._resume and (CHECKPOINT in found or found == [SETTINGS])
             raise TrainingError(
-                f"{folder} holds another run. Choose another folder, or delete that one."
-            ) from None
-    try:
-        with _writing(folder):
-            write_whole(folder / SETTINGS, json.dumps(settings, indent=2).encode() + b"\n")
-        yield
-    finally:
-        if not (folder / MODEL).exists():
-            with suppress(OSError):
-                (folder / SETTINGS).unlink()
-                if is_new:
-                    folder.rmdir()
+                f"{self.path} holds another run ({found[0]}). Choose another folder"
+                + (", or go on with that run: --resume." if can_resume else ", or delete that one.")
+            )
+        if self.settings:
+            for draft in self.path.glob(DRAFTS):  # what a killed run was writing
+                draft.unlink()
 
+    def write(self, name: str, text: str) -> None:
+        save(self.path / name, text.encode("utf-8", "backslashreplace"), TrainingError)
 
-def save_epoch(folder: Path, model: Model, history: Sequence[Epoch]) -> None:
-    save_model(model, folder / MODEL)
-    table = io.StringIO()
-    writer = csv.writer(table, lineterminator="\n")
-    writer.writerow(field.name for field in dataclasses.fields(Epoch))
-    writer.writerows([x and round(x, 6) for x in dataclasses.astuple(epoch)] for epoch in history)
-    with _writing(folder):
-        write_whole(folder / METRICS, table.getvalue().encode())
+    def save_settings(self, settings: Mapping[str, Any]) -> None:
+        self.write(SETTINGS, json.dumps(settings, indent=2) + "\n")
 
+    def save_epoch(self, checkpoint: Checkpoint) -> None:
+        """The checkpoint goes first, since the other files can be made again from it."""
+        save_checkpoint(checkpoint, self.path / CHECKPOINT)
+        self.save_results(checkpoint)
 
-@contextmanager
-def _writing(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise TrainingError(f"Cannot write to the folder {folder}: {error.strerror}.") from None
+    def save_results(self, checkpoint: Checkpoint) -> None:
+        save_model(checkpoint.model, self.path / MODEL)
+        table = io.StringIO()
+        writer = csv.writer(table, lineterminator="\n")
+        writer.writerow(field.name for field in dataclasses.fields(Epoch))
+        for epoch in checkpoint.progress.history:
+            writer.writerow(x and round(x, 6) for x in dataclasses.astuple(epoch))
+        self.write(METRICS, table.getvalue())

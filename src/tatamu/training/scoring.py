@@ -1,67 +1,54 @@
 """A model's answers."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from tatamu.backends import Engine
 from tatamu.data.examples import Examples
-from tatamu.errors import ShapeError
-from tatamu.formats.model_file import Model
-from tatamu.graph import Array, show
-from tatamu.nn import Module, Tensor
-from tatamu.nn import functional as F
+from tatamu.data.preprocessing import Preprocessing
+from tatamu.formats.model import Scores
+from tatamu.graph import Array, size_of
+from tatamu.nn import Module
 from tatamu.nn.module import Inference
-from tatamu.nn.tensor import Result
 from tatamu.progress import SILENT, Reporter
-from tatamu.training.metrics import Evaluation
+
+BATCH_VALUES = 2**21  # of input at a time: many small images or a few large ones
 
 
-def logits(output: object) -> Tensor:
-    """A network may end in a softmax of its own, which must not be applied twice."""
-    if not isinstance(output, Tensor) or output.ndim != 2:
-        found = show(output.node.shape) if isinstance(output, Tensor) else "several results"
-        raise ShapeError(
-            f"A classifier's network must give (N, classes), but this one gives {found}."
-            " End it with nn.Flatten() and nn.Linear."
-        )
-    return Tensor(output.node.inputs[0]) if output.node.op == "softmax" else output
-
-
-class Probabilities(Module):
-    def __init__(self, network: Module) -> None:
-        self.network = network
-
-    def forward(self, x: Tensor) -> Result:
-        return F.softmax(logits(self.network(x)))
+def batch_size_for(preprocessing: Preprocessing) -> int:
+    """The engine is at its best from 16 images on."""
+    values = size_of(preprocessing.shape)
+    return max(1, BATCH_VALUES // values, min(16, 4 * BATCH_VALUES // values))
 
 
 class Scorer:
     """Always uses the network's current weights."""
 
-    def __init__(self, model: Model, engine: Engine) -> None:
-        self.model = model
-        self._inference = Inference(Probabilities(model.network), engine)
+    def __init__(self, network: Module, preprocessing: Preprocessing, engine: Engine) -> None:
+        self._preprocessing = preprocessing
+        self.of_batch = Inference(Scores(network), engine)
 
-    def probabilities(self, batch: Array) -> Array:
-        """For a preprocessed batch."""
-        result, classes = self._inference(batch), len(self.model.classes)
-        if result.shape[1] != classes:
-            raise ShapeError(
-                f"The network scores {result.shape[1]} classes, but {classes} are named."
-            )
-        return result
-
-    def evaluate(
-        self, examples: Examples, batch_size: int, reporter: Reporter = SILENT
-    ) -> Evaluation:
-        examples = examples.numbered_as(self.model.classes)
-        preprocessing, answers = self.model.preprocessing, []
-        white = preprocessing.white_of(examples.images)
+    def in_batches(
+        self,
+        examples: Examples,
+        rows: Array,
+        reporter: Reporter = SILENT,
+        title: str = "Evaluating",
+        batch_size: int | None = None,
+    ) -> Iterator[Array]:
+        if not len(rows):
+            return
+        white = self._preprocessing.white_of(examples.images)
         # Batches of nearly one size are all of one class, and so need one program.
-        batches = np.array_split(examples.images, -(-len(examples) // batch_size))
-        with reporter.bar("Evaluating") as show_progress:
-            for number, images in enumerate(batches):
+        if batch_size:
+            batches = np.array_split(rows, -(-len(rows) // batch_size))
+        else:
+            batches = np.array_split(rows, max(1, len(rows) // batch_size_for(self._preprocessing)))
+        with reporter.bar(title) as show_progress:
+            for number, batch in enumerate(batches):
                 show_progress(number, len(batches))
-                answers.append(
-                    self.probabilities(preprocessing.standardise(images, white)).argmax(1)
-                )
-        return Evaluation.of(self.model.classes, examples.labels, np.concatenate(answers))
+                yield self.of_batch(self._preprocessing.standardise(examples.images[batch], white))
+
+    def of_rows(self, examples: Examples, rows: Array) -> Array:
+        return np.concatenate([*self.in_batches(examples, rows)])

@@ -11,7 +11,7 @@ from tatamu.backends.cpu.layout import Layout
 from tatamu.backends.cpu.plan import Plan
 from tatamu.backends.cpu.selection import function_of, select_kernels
 from tatamu.backends.cpu.targets import Target
-from tatamu.backends.cpu.threads import default_threads, team
+from tatamu.backends.cpu.threads import team
 from tatamu.backends.program import OnPause, batch_size
 from tatamu.errors import ShapeError
 from tatamu.graph import BATCH, Array, Graph, Node, Shape, at_batch, size_of
@@ -27,10 +27,10 @@ class CpuProgram:
     """What follows from fixed weights alone, such as transformed filters, is computed only when
     they have changed."""
 
-    def __init__(self, graph: Graph, target: Target, batch: int, threads: int | None) -> None:
+    def __init__(self, graph: Graph, target: Target, batch: int, threads: int) -> None:
         arranged, kernels = select_kernels(graph, target, batch)
         self.graph, self._layouts, self.target = arranged.graph, arranged.layouts, target
-        self.threads = threads or default_threads()
+        self.threads = threads
         self._library = Library([function_of(kernel) for kernel in kernels], target)
         self._code = dict(zip(kernels, self._library.addresses, strict=True))
         self._setup = [kernel for kernel in kernels if kernel.first in arranged.fixed]

@@ -3,12 +3,9 @@
 import atexit
 import ctypes
 import functools
-import math
 import os
 import sys
 import threading
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
@@ -16,19 +13,6 @@ from tatamu.backends.cpu.jit import Library
 from tatamu.backends.cpu.memory import address_of, allocate
 from tatamu.backends.cpu.scheduler import QUEUE_SPACING, SERVE, Board
 from tatamu.backends.cpu.targets import usable_targets
-
-CGROUPS = Path("/sys/fs/cgroup")
-
-
-def default_threads() -> int:
-    """The cores that this process may use, within its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    for names in ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]:
-        with suppress(OSError, ValueError):  # no such cgroup, or the word "max" for no quota
-            quota, period = map(int, " ".join((CGROUPS / n).read_text() for n in names).split())
-            if quota > 0:
-                cores = min(cores, math.ceil(quota / period))
-    return cores
 
 
 class Team:

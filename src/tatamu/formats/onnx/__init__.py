@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tatamu.errors import ModelFileError, SettingError, whole_number
-from tatamu.formats.model_file import Model
+from tatamu.formats.model import Model, Scores
 from tatamu.formats.onnx import metadata
 from tatamu.nn import Module
 
@@ -40,7 +40,8 @@ def save_onnx(
             raise SettingError(
                 f"This classifier takes {net.preprocessing.shape}, not {input_shape}."
             )
-        write(net.network, [net.preprocessing.shape], metadata.describe(net), Path(path))
+        network = net.network if net.temperature == 1 else Scores(net.network, net.temperature)
+        write(network, [net.preprocessing.shape], metadata.describe(net), Path(path))
     elif isinstance(net, Module) and input_shape:
         shapes = input_shape if isinstance(input_shape[0], Sequence) else [input_shape]
         sides = [tuple(whole_number("a side", side) for side in shape) for shape in shapes]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from tatamu.data.examples import class_names
 from tatamu.data.preprocessing import Preprocessing
 from tatamu.errors import ModelFileError, TatamuError
-from tatamu.formats.model_file import Model
+from tatamu.formats.model import Model
 from tatamu.nn import Module
 
 
@@ -17,7 +17,7 @@ def describe(model: Model) -> dict[str, str]:
         "channel_order": {1: "L", 3: "RGB"}.get(steps.shape[0]),
         "exif_orientation": "applied",
         "background": "white",
-        "reduced_decoding": False,
+        "reduced_decoding": steps.reduced_decoding,
         "is_digit": steps.is_digit,
         "crop": steps.crop,
         "filter": steps.filter,
@@ -35,7 +35,8 @@ def as_model(network: Module, metadata: Mapping[str, str], source: object) -> Mo
     try:
         stated = json.loads(metadata["preprocessing"])
         sequences = (tuple(stated[name]) for name in ("shape", "mean", "std"))
-        others = {name: stated[name] for name in ("white", "is_digit", "crop", "filter")}
+        names = "white", "is_digit", "crop", "filter", "reduced_decoding"
+        others = {name: stated[name] for name in names}
         steps = Preprocessing(*sequences, **others)  # type: ignore[arg-type]
         return Model(network, class_names(json.loads(metadata["classes"])), steps)
     except (TatamuError, ValueError, TypeError, KeyError) as error:

@@ -1,0 +1,73 @@
+"""How to train. Always with AdamW, and with the learning rate rising and falling once."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from tatamu import optim
+from tatamu.errors import SettingError, whole_number
+from tatamu.formats.model import logits
+from tatamu.graph import Array
+from tatamu.nn import Module, Tensor
+from tatamu.nn import functional as F
+from tatamu.nn.step import Loss
+from tatamu.nn.tensor import Result
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults are for arrays and data sets, from random weights."""
+
+    epochs: int = 10
+    batch_size: int = 128
+    lr: float = 0.003  # at its peak
+    seed: int = 0
+    weight_decay: float = 0.1
+    label_smoothing: float = 0.1
+    validation_share: float = 0.1
+    balance: bool = False  # a rare class counts as much as a common one
+    crop: bool = False  # each step sees a random part of each image
+    mirror: bool = False  # and half of them mirrored
+    fine_tune: bool = False  # early layers and stored statistics stay as they are
+    new_head: bool = False  # the last layer is solved for, before the epochs and after them
+
+    def __post_init__(self) -> None:
+        whole_number("epochs", self.epochs)
+        whole_number("batch_size", self.batch_size)
+        whole_number("seed", self.seed, least=0, most=2**64)
+        if not 0 < self.lr < math.inf:
+            raise SettingError(f"lr must be a number above 0, not {self.lr}.")
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
+        return cls(**{f.name: settings[f.name] for f in fields(cls) if f.name in settings})
+
+    def optimizer(self, steps: int) -> optim.Optimizer:
+        momentum = optim.one_cycle(0.85, steps, start=0.95, end=0.95)  # low while the rate is high
+        lr = optim.one_cycle(self.lr, steps)
+        return optim.AdamW(lr=lr, betas=(momentum, 0.99), weight_decay=self.weight_decay)
+
+    def loss(self, counts: Array) -> Loss:
+        """To balance, each score gets its class's frequency for free during training. The network
+        then need not learn it, and does not favour common classes (Menon et al., 2021)."""
+        head_start = np.log(np.maximum(counts, 1) / counts.max())
+
+        def loss(output: Tensor, labels: Tensor) -> Result:
+            scores = logits(output) + head_start if self.balance else logits(output)
+            return F.cross_entropy(scores, labels, label_smoothing=self.label_smoothing)
+
+        return loss
+
+
+PHOTOS = {"validation_share": 0.15, "label_smoothing": 0.0, "balance": True, "crop": True}
+FROM_SCRATCH = {"epochs": 30, "batch_size": 32}
+FINE_TUNING = {"epochs": 2, "batch_size": 20, "weight_decay": 0.01, "fine_tune": True}
+
+
+def fine_tuning_rate(network: Module) -> float:
+    """AdamW's steps have the size of the rate, and the size of trained filters varies tenfold."""
+    sizes = [p.data.std() for p in network.parameters() if len(p.shape) > 1]
+    return float(f"{0.0012 * np.median(sizes or [0]) or Recipe.lr:.2g}")
