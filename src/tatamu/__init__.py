@@ -1,7 +1,7 @@
 """Train, run and explain convolutional networks."""
 
 from tatamu import nn, optim
-from tatamu.api import Classifier, Prediction, fit, load
+from tatamu.api import Classifier, Prediction, explore, fit, load
 from tatamu.data.preprocessing import Preprocessing
 from tatamu.errors import (
     DataError,
@@ -32,6 +32,7 @@ __all__ = [
     "compile",
     "compile_step",
     "create_model",
+    "explore",
     "fit",
     "grad",
     "load",

@@ -1,7 +1,8 @@
 """The whole job: `fit`, `load` and the `Classifier` that they give."""
 
 from tatamu.api.classifier import Classifier, Prediction
+from tatamu.api.exploring import explore
 from tatamu.api.fitting import fit
 from tatamu.api.loading import load
 
-__all__ = ["Classifier", "Prediction", "fit", "load"]
+__all__ = ["Classifier", "Prediction", "explore", "fit", "load"]

@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
 from tatamu.backends import Engine
-from tatamu.data.examples import as_images, class_names
+from tatamu.data.examples import as_images, class_names, some
 from tatamu.data.folders import picture_files
 from tatamu.data.preprocessing import Preprocessing
 from tatamu.data.sources import Dataset, Source
@@ -20,16 +20,21 @@ from tatamu.formats.model_file import save_model
 from tatamu.formats.onnx import save_onnx
 from tatamu.graph import Array
 from tatamu.nn import Module
+from tatamu.nn.module import Watch
 from tatamu.progress import Reporter
 from tatamu.training.calibration import probabilities
 from tatamu.training.loop import Epoch
 from tatamu.training.metrics import Evaluation
 from tatamu.training.scoring import Scorer, batch_size_for
 
+if TYPE_CHECKING:
+    from tatamu.explain.grad_cam import Explanation, GradCam
+
 PathLike: TypeAlias = str | os.PathLike[str]
 OnError: TypeAlias = Callable[[DataError], None]
 
 UNSURE = "unsure"
+SHOWN_SIDE = 448
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,7 @@ class Classifier(Model):
         super().__init__(network, class_names(classes), preprocessing, temperature)
         self.engine = Engine(device, precision, threads)
         self._scorer = Scorer(network, preprocessing, self.engine)
+        self._grad_cam: tuple[str | None, Watch, GradCam] | None = None  # the last layer asked for
         self.history: list[Epoch] = []  # where it comes straight from `fit`
 
     @classmethod
@@ -81,7 +87,7 @@ class Classifier(Model):
         top = whole_number("top", top)
         if not 0 <= min_confidence <= 1:
             raise SettingError(f"min_confidence must be from 0 to 1, not {min_confidence}.")
-        for paths, batch in self.batches(images, on_error):
+        for paths, batch in self._batches(images, on_error):
             chances = probabilities(self._checked(self._scorer.of_batch(batch)), self.temperature)
             ranks = np.argsort(-chances, axis=1, kind="stable")[:, :top]
             best = np.take_along_axis(chances, ranks, axis=1)
@@ -99,7 +105,7 @@ class Classifier(Model):
             )
         return scores
 
-    def batches(
+    def _batches(
         self, images: Any, on_error: OnError | None = None
     ) -> Iterator[tuple[Sequence[str | None], Array]]:
         """What `predict` gives the network: each batch's paths, and its preprocessed images."""
@@ -142,6 +148,49 @@ class Classifier(Model):
                 yield from picture_files(Path(image))
             else:
                 yield self.preprocessing.from_arrays(as_images([image]))[0]
+
+    def preprocessed(self, image: Any) -> Array:
+        """One image as the network gets it, (C, H, W)."""
+        for _, batch in self._batches(image):
+            if len(batch) > 1:
+                raise DataError("Expected one image, but got several.")
+            return batch[0]
+        raise DataError("Expected one image, but got none.")
+
+    def grad_cam(
+        self, image: Any, label: str | None = None, layer: str | None = None
+    ) -> "Explanation":
+        """Where in one image the evidence for a class lies: by default, for the answer.
+
+        `layer` names a module. By default it is the block with the last convolution.
+        """
+        from tatamu.explain.grad_cam import Explanation, GradCam  # loads Pillow
+
+        wanted = None if label is None else class_names([label])[0]
+        if wanted is not None and wanted not in self.classes:
+            raise SettingError(f"There is no class {wanted!r}. There are {some(self.classes)}.")
+        pixels = self.preprocessed(image)
+        if self._grad_cam is None or self._grad_cam[0] != layer or self._grad_cam[1].has_changed():
+            cam = GradCam(self.network, pixels.shape, self.engine, layer)
+            self._grad_cam = layer, Watch(self.network), cam
+        classes = None if wanted is None else [self.classes.index(wanted)]
+        scores, (heat,) = self._grad_cam[2](pixels, classes)
+        (number,) = classes or [int(scores.argmax())]
+        chance = probabilities(self._checked(scores[None]), self.temperature)[0, number]
+        return Explanation(self.classes[number], float(chance), heat, self._seen(image, pixels))
+
+    def _seen(self, image: Any, pixels: Array) -> Any:
+        """What the network saw, at a size to look at and, if known, in its own proportions."""
+        from PIL import Image, ImageOps
+
+        from tatamu.data.pictures import as_picture, as_seen, open_picture
+
+        steps = self.preprocessing
+        if isinstance(image, str | os.PathLike) and Path(image).is_file():
+            image = open_picture(Path(image), SHOWN_SIDE)
+        is_whole = isinstance(image, Image.Image) and not (steps.crop or steps.is_digit)
+        picture = as_seen(image) if is_whole else as_picture(steps.restored(pixels))
+        return ImageOps.contain(picture, (SHOWN_SIDE, SHOWN_SIDE))
 
     def evaluate(
         self, data: Source, batch_size: int | None = None, progress: bool = False

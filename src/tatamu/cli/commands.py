@@ -13,6 +13,7 @@ import tatamu
 from tatamu.api.loading import network_and_shape
 from tatamu.backends import Engine
 from tatamu.cli import printing
+from tatamu.data.folders import is_picture, picture_files
 from tatamu.data.sources import SHIPPED, Dataset
 from tatamu.errors import DataError, SettingError
 from tatamu.explain.profile import profile
@@ -115,6 +116,8 @@ def evaluate(
 @click.option("--csv", type=PATH, help="Also write the results to this file.")
 @click.option("--top", default=1, help="How many classes to give for each picture.")
 @click.option("--min-confidence", default=0.0, help='Answer "unsure" below this probability.')
+@click.option("--explain", type=PATH, help="Write each picture with its Grad-CAM to this folder.")
+@click.option("--explain-class", help="With --explain: for this class, not for the answer.")
 @weights_option
 @engine_options
 def predict(
@@ -124,6 +127,8 @@ def predict(
     csv: Path | None,
     top: int,
     min_confidence: float,
+    explain: Path | None,
+    explain_class: str | None,
     weights: str | None,
     **engine: Any,
 ) -> None:
@@ -133,7 +138,12 @@ def predict(
     """
     if csv and csv.exists() and csv.suffix.lower() != ".csv":
         raise SettingError(f"--csv would overwrite {csv}. Give it the name of a .csv file.")
+    if explain_class is not None and explain is None:
+        raise SettingError("--explain-class needs --explain, the folder for the pictures.")
     classifier = tatamu.load(model, weights=weights or True, **engine)
+    files = (file for path in paths for file in picture_files(path))
+    files = (file for file in files if file in paths or not file.name.endswith(printing.HEAT))
+    heat_files = printing.HeatFiles(explain) if explain else None
     counts: Counter[str] = Counter()
 
     def skip(error: DataError) -> None:
@@ -141,7 +151,9 @@ def predict(
         counts["skipped"] += 1
 
     with printing.csv_rows(csv, bool(min_confidence)) as write_row:
-        for result in classifier.predict_each(paths, top, skip, min_confidence=min_confidence):
+        for result in classifier.predict_each(files, top, skip, min_confidence=min_confidence):
+            if heat_files and result.path:
+                heat_files.add(result.path, classifier.grad_cam(result.path, explain_class).png())
             printing.prediction(result, as_json)
             write_row(result)
             counts["answered"] += 1
@@ -168,6 +180,29 @@ def summary(model: str, size: int | None, timed: bool, batch_size: int, **engine
         printing.profile(profile(network, shape, batch_size, Engine(**engine)))
     else:
         printing.summary(summarise(network, shape), shape, network.parameter_count())
+
+
+@app.command()
+@click.argument("model", required=False)
+@click.argument("image", required=False)
+@click.option("--out", type=PATH, default="page.html", help="The page to write.")
+@click.option("--data", help="Images in which to find what excites each filter most.")
+@click.option("--size", type=COUNT, help="The image's side, where the model leaves it open.")
+@weights_option
+@engine_options
+def explore(
+    model: str | None, image: str | None, out: Path, weights: str | None, **options: Any
+) -> None:
+    """Write a page that shows the inside of a network, number by number.
+
+    Without MODEL, it is LeNet-5, trained on the digits that tatamu comes with.
+    """
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise SettingError(f"Cannot write the page to {out}. Name a file that ends in .html.")
+    if model and image is None and is_picture(Path(model)):
+        model, image = None, model
+    tatamu.explore(model, image, weights=weights or True, **options).save(out)
+    printing.line(f"Saved {out}")
 
 
 @app.command()

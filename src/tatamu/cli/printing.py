@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import itertools
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,12 +13,13 @@ from tatamu.api import Prediction
 from tatamu.errors import TatamuError
 from tatamu.explain.profile import KernelTime
 from tatamu.explain.summary import Row
-from tatamu.files import saving
+from tatamu.files import save, saving
 from tatamu.graph import Shape
 from tatamu.progress import printable
 from tatamu.training.metrics import Evaluation
 
 LARGEST_CONFUSION_TABLE = 20  # classes
+HEAT = ".grad-cam.png"
 
 
 def line(text: str) -> None:
@@ -100,6 +102,21 @@ def csv_rows(path: Path | None, with_guess: bool) -> Iterator[Callable[[Predicti
             writer.writerow(map(_as_text, cells.values()))
 
         yield write
+
+
+class HeatFiles:
+    """Each is named after its picture, with a number if another picture had that name too."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._taken = folder, set[str]()
+
+    def add(self, picture: str, content: bytes) -> None:
+        stem = Path(picture).stem
+        names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
+        name = next(name for name in names if name.casefold() not in self._taken)
+        self._taken.add(name.casefold())
+        self._folder.mkdir(parents=True, exist_ok=True)
+        save(self._folder / (name + HEAT), content, TatamuError)
 
 
 def _as_text(cell: str) -> str:

@@ -94,6 +94,11 @@ class Preprocessing:
         batch *= 1 / (std * white)
         return batch
 
+    def restored(self, image: Array) -> Array:
+        """A preprocessed image as bytes to look at: grey or RGB."""
+        mean, std = (np.reshape(x, (-1, 1, 1)) for x in (self.mean, self.std))
+        return viewable(image * std + mean, bool(self.white))
+
     def from_arrays(self, images: Array) -> Array:
         return self.standardise(images, self.white_of(images))
 
@@ -137,6 +142,14 @@ class Preprocessing:
         zoom = max(int(wanted / self.crop) / side for wanted, side in pairs)
         resized = int(picture.width * zoom + 1e-9), int(picture.height * zoom + 1e-9)
         return _middle(picture.resize(resized, resampling), size)
+
+
+def viewable(image: Array, is_brightness: bool = False) -> Array:
+    """Any numbers (C, H, W) as a picture's bytes. Unless they are known, they are stretched."""
+    if image.dtype != np.uint8:
+        ends = (0, 1) if is_brightness else (image.min(), image.max())
+        image = np.interp(image, np.array(ends, float), (0, 255)).round().astype(np.uint8)
+    return image if len(image) == 3 else image[:1]
 
 
 def _middle(picture: Image.Image, size: Sequence[int]) -> Image.Image:

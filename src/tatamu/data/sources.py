@@ -84,9 +84,16 @@ class Dataset:
                 )
 
     def read(
-        self, split: Split, preprocessing: Preprocessing | None = None, threads: int = 1
+        self,
+        split: Split,
+        preprocessing: Preprocessing | None = None,
+        threads: int = 1,
+        most: int | None = None,
     ) -> Examples:
-        """Photos need `preprocessing`. Their training split comes with any validation split."""
+        """Photos need `preprocessing`. Their training split comes with any validation split.
+
+        With `most`, only that many photos are decoded, from all over the split.
+        """
         if not self.has(split):
             raise DataError(f"{self.name} has no training split, so there is nothing to train on.")
         if self.listing is None:
@@ -95,6 +102,7 @@ class Dataset:
 
         assert preprocessing is not None
         entries = self.listing.of(split, "validation" if split == "train" else split)
+        entries = entries[:: -(-len(entries) // (most or len(entries)))]
         return read_photos(self.listing, entries, preprocessing, threads, self._reporter)
 
 

@@ -6,8 +6,10 @@ import io
 from typing import Any
 
 import jinja2
+import numpy as np
 from PIL import Image
 
+from tatamu.graph import Array
 from tatamu.progress import printable
 
 
@@ -35,3 +37,9 @@ def _templates() -> jinja2.Environment:
 def data_url(picture: Image.Image, file_format: str = "png") -> str:
     picture.save(content := io.BytesIO(), file_format)
     return f"data:image/{file_format};base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def packed(array: Array, dtype: str = "float32") -> dict[str, Any]:
+    """For a page's script, with every bit of every number."""
+    content = np.asarray(array).astype(np.dtype(dtype).newbyteorder("<")).tobytes()
+    return {"type": dtype, "shape": array.shape, "base64": base64.b64encode(content).decode()}

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import ImageOps
 
 from tatamu.data.pictures import as_picture
+from tatamu.data.preprocessing import viewable
 from tatamu.explain.charts import Chart
 from tatamu.explain.pages import data_url, render
 from tatamu.training.findings import Findings
@@ -80,9 +81,7 @@ def _coverage_chart(findings: Findings) -> Chart:
 def _card(findings: Findings, row: int) -> Card:
     examples, (answer, confidence) = findings.examples, findings.opinions[row, [ANSWER, CONFIDENCE]]
     (image,) = examples.images[np.array([row])]
-    if image.dtype != np.uint8:
-        image = np.interp(image, (image.min(), image.max()), (0, 255)).astype(np.uint8)
-    picture = as_picture(image if len(image) == 3 else image[:1])
+    picture = as_picture(viewable(image))
     is_large = max(picture.size) > THUMBNAIL / 2
     return Card(
         data_url(ImageOps.contain(picture, (THUMBNAIL,) * 2), "jpeg")

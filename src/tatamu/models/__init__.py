@@ -9,7 +9,14 @@ from tatamu.models.initialise import he_initialise
 from tatamu.models.pretrained import Weights, find, imagenet_classes, load_weights
 from tatamu.nn import Module
 
-__all__ = ["ARCHITECTURES", "Architecture", "Weights", "create_model", "imagenet_model"]
+__all__ = [
+    "ARCHITECTURES",
+    "Architecture",
+    "Weights",
+    "create_model",
+    "he_initialise",
+    "imagenet_model",
+]
 
 
 def create_model(

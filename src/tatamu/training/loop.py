@@ -120,7 +120,7 @@ class Trainer:
         return fit_head(self.model, self.examples, self.division.training, self._features, reporter)
 
     def _validate(self) -> tuple[float | None, float | None]:
-        """Calibrates the model, and gives its accuracy and loss."""
+        """Calibrates the model, and gives its accuracy and its loss after that."""
         if not len(rows := self.division.validation):
             return None, None
         scores, labels = self.scorer.of_rows(self.examples, rows), self.examples.labels[rows]
@@ -128,7 +128,9 @@ class Trainer:
         if not np.isfinite(scores).all():
             return None, math.nan
         self.model.temperature = fit_temperature(scores, labels)
-        return float(np.mean(scores.argmax(1) == labels)), mean_surprise(scores, labels)
+        return float(np.mean(scores.argmax(1) == labels)), mean_surprise(
+            scores / self.model.temperature, labels
+        )
 
     def _check_is_finite(self, number: int, loss: float) -> None:
         weights = (weight.data for _, weight in self.model.network.named_weights())

@@ -70,4 +70,4 @@ FINE_TUNING = {"epochs": 2, "batch_size": 20, "weight_decay": 0.01, "fine_tune":
 def fine_tuning_rate(network: Module) -> float:
     """AdamW's steps have the size of the rate, and the size of trained filters varies tenfold."""
     sizes = [p.data.std() for p in network.parameters() if len(p.shape) > 1]
-    return float(f"{0.0012 * np.median(sizes or [0]) or Recipe.lr:.2g}")
+    return float(f"{0.001 * np.median(sizes or [0]) or Recipe.lr:.2g}")
