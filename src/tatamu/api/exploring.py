@@ -16,7 +16,7 @@ from tatamu.data.sources import SHIPPED, Dataset, Source
 from tatamu.errors import SettingError
 from tatamu.explain.anatomy import Anatomy
 from tatamu.formats.model import Model
-from tatamu.graph import Array, size_of
+from tatamu.graph import Array, Shape, size_of
 from tatamu.models import ARCHITECTURES, Weights, imagenet_model
 from tatamu.models.pretrained import TORCHVISION
 from tatamu.nn import Module

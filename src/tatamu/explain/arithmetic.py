@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tatamu.explain.anatomy import is_map
-from tatamu.explain.exhibit import Exhibit
+from tatamu.explain.exhibit import MOST_CHANNELS, Exhibit
 from tatamu.explain.pages import packed
 from tatamu.explain.summary import primitives
 from tatamu.graph import Array, Node, Sliding
@@ -36,7 +36,8 @@ def arithmetic(node: Node, exhibit: Exhibit, values: dict[Node, Array]) -> dict[
 
     bias = {"bias": packed(fixed(2))} if len(others) == 2 else {}
     if node.op == "conv2d" and is_map(x):
-        filters = fixed(1)[: exhibit.shown[node], : exhibit.shown[x]]
+        count = exhibit.shown[node] if x.inputs else MOST_CHANNELS  # the first filters are pictures
+        filters = fixed(1)[:count, : exhibit.shown[x]]
         sizes = {"groups": node.attrs.get("groups", 1), "depth": others[0].shape[1]}
         return {
             "kind": "convolution",

@@ -1,7 +1,7 @@
 """The part of each layer that goes into a page, and the program that computes it.
 
 A large network has hundreds of megabytes of maps and weights. So each layer gets an allowance of
-numbers, and shows as many of its first channels as that pays for.
+numbers, and shows as many of its first channels as that pays for. Large maps get a larger one.
 """
 
 import math
@@ -20,7 +20,7 @@ MOST_CHANNELS, LONGEST_VECTOR, LEAST_ROWS = 128, 2**15, 5
 class Exhibit:
     def __init__(self, anatomy: Anatomy, engine: Engine, room: int) -> None:
         """`room` is for all layers' numbers together."""
-        self.anatomy, self.allowance = anatomy, room
+        self.anatomy, self.allowance = anatomy, 4 * room
         while self._cost() > room and self.allowance > 1:
             self.allowance = int(self.allowance * 0.9)
         self.shown = self._shown()
@@ -42,7 +42,7 @@ class Exhibit:
             if not is_map(node):
                 shown[node] = min(size_of(node.shape), LONGEST_VECTOR)
                 continue
-            affordable = max(1, self.allowance // size_of(node.shape[2:]))
+            affordable = max(1, int(self.allowance / 400 / size_of(node.shape[2:]) ** 0.35))
             if node.op == "conv2d":
                 taps = size_of(node.inputs[1].shape[2:])
                 affordable = min(

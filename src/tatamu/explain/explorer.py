@@ -28,8 +28,8 @@ from tatamu.progress import printable
 from tatamu.training.calibration import probabilities
 
 VIEWS = ("network", "layer", "workbench", "shift", "grad-cam")
-ROOM = 2_000_000  # numbers, which take 10.7 MB as text
-MOST_HEAT_VALUES = 500_000
+ROOM = 2_400_000  # numbers, which take 12.8 MB as text
+MOST_HEAT_VALUES = 300_000
 WORDS = Path(__file__).parent / "templates/explorer/words.json"
 
 

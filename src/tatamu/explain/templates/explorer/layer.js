@@ -31,8 +31,9 @@ function inspector(layer, channel, onPlace) {
   const output = framed(heatMap(plane), plane.shape), caption = make("span.place", { "aria-live": "polite" });
   const picture = framed(pictureOf(contents.picture), layers[0].shape.slice(1));
   const source = layers[layer.inputs[0]];
-  const read = layer.kind === "convolution" ? channelsSeenBy(layer, channel)[0] : channel;
-  const hasWindow = layer.rows && layer.isMap && read < source.values.length;
+  const seen = layer.kind === "convolution" ? channelsSeenBy(layer, channel) : [channel];
+  const read = layer.rows && liveliest(source, Infinity).find((number) => seen.includes(number));
+  const hasWindow = layer.isMap && read !== undefined;
   const input = hasWindow && framed(heatMap(source.values.at(read)), source.shape.slice(1));
   let [y, x] = [0, 0];
 
@@ -95,11 +96,16 @@ function layerView() {
       make("p", say(`about.${about}`)),
       layer.isMap && channels,
       shown < whole && make("p.faint.omitted", say(layer.isMap ? "someChannels" : "someValues", { shown: count(shown), whole: count(whole) })),
+      layer.filters?.length > shown && [
+        make("h3", say("allFilters", { count: layer.filters.length })),
+        make("div.filters", range(layer.filters.length).map((channel) => filterOf(layer, channel))),
+      ],
       make("div.workings", detail, steps),
       favourites,
     );
-    channels.mark(0);
-    showChannel(0);
+    const [first] = liveliest(layer, 1);
+    channels.mark(first);
+    showChannel(first);
   };
   return view;
 }

@@ -34,6 +34,14 @@ function planeOf(layer, channel) {
   return new Grid([Math.ceil(length / width), width], layer.values.values);
 }
 
+/** The first few channels, passing over those that are nearly flat: trained networks have many. */
+function liveliest(layer, most) {
+  const spread = ({ values }) => values.reduce((a, b) => Math.max(a, b)) - values.reduce((a, b) => Math.min(a, b));
+  const spreads = range(layer.isMap ? layer.values.length : 1).map((channel) => spread(planeOf(layer, channel)));
+  const isFlat = (channel) => spreads[channel] < Math.max(...spreads) / 20;
+  return range(spreads.length).sort((a, b) => isFlat(a) - isFlat(b)).slice(0, most);
+}
+
 function pictureOf(source) {
   return make("img", { src: source, alt: say("picture") });
 }

@@ -17,7 +17,7 @@ function placesOfLayers() {
 
 function previewOf(layer, most) {
   if (layer.kind === "input") return make("div.preview.whole", pictureOf(contents.picture));
-  const planes = range(layer.isMap ? Math.min(most, layer.values.length) : 1).map((c) => planeOf(layer, c));
+  const planes = liveliest(layer, most).map((c) => planeOf(layer, c));
   return make(planes.length > 1 ? "div.preview" : "div.preview.whole", planes.map((plane) => heatMap(plane)));
 }
 
@@ -44,7 +44,7 @@ function networkView(onChoice) {
     return make(
       `button.card.${layer.parameters && layer.kind !== "normalise" ? "learnt" : "fixed"}`,
       { style, title: `${nameOf(layer)} (${layer.op})`, "data-name": layer.name, "data-op": layer.op },
-      make("b", layer.kind === "input" ? nameOf(layer) : shortName(layer)),
+      make("b", make("bdi", shortName(layer))),
       previewOf(layer, 2 * previewRows),
       make("span", sidesOf(layer.shape)),
       make("small", layer.parameters > 0 && say("weightCount", { count: count(layer.parameters) })),
@@ -55,10 +55,4 @@ function networkView(onChoice) {
   Object.assign(diagram.style, { width: `${left(columns) - CARD.gapAlong + 4}px`, height: `${top(lanes) - CARD.gapDown + 8}px` });
   diagram.prepend(make("svg", layers.flatMap((layer, i) => layer.inputs.map((source) => edge(places[source], places[i])))));
   return Object.assign(section("network", make("div.scrolls", diagram)), { mark: diagram.mark });
-}
-
-/** A block's sum and activation carry the block's name, so they are told apart by what they do. */
-function shortName(layer) {
-  const isOwn = layer.name && !layers.some((other) => other !== layer && `${other.name}.`.startsWith(`${layer.name}.`));
-  return isOwn ? layer.name.replace(/^layer(?=\d)/, "") : layer.op;
 }

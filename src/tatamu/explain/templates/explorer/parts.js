@@ -134,5 +134,10 @@ function bar(name, share, text = percent(share)) {
   return make("div.bar", make("bdi", { title: name }, name), length, make("span.amount", text));
 }
 
-const nameOf = (layer) => (layer.kind === "input" ? say("picture") : layer.name || layer.op);
+// A block's sum and activations all carry the block's name, so they are told apart by what they do.
+for (const layer of layers) {
+  layer.ownsName = layer.name && !layers.some((other) => other !== layer && `${other.name}.`.startsWith(`${layer.name}.`));
+}
+const nameOf = (layer) => (layer.kind === "input" ? say("picture") : layer.ownsName ? layer.name : `${layer.name} ${layer.op}`.trim());
+const shortName = (layer) => (layer.kind === "input" || layer.ownsName ? nameOf(layer).replace(/^layer(?=\d)/, "") : layer.op);
 const sidesOf = (shape) => shape.join("×");

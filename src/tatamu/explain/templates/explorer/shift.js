@@ -27,7 +27,7 @@ function shiftView(picture) {
       pictures.map((each) => captioned(`${nameOf(layers[each.layer])} #${each.channel}`, heatMap(each.maps.at(...place), 127))),
     );
     const changed = changes.at(...place);
-    fill(bars, layers.map((layer, i) => bar(i ? shortName(layer) : nameOf(layer), changed.at(i) / scale, percent(changed.at(i)))));
+    fill(bars, layers.map((layer, i) => bar(shortName(layer), changed.at(i) / scale, percent(changed.at(i)))));
     if (!contents.chances) return;
     const [best, now] = [answers.at(...place), chances.at(...place)];
     fill(
