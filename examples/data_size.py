@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 from lab import Lab, Results, initialised, panels
 
 from tatamu import nn
@@ -27,7 +28,8 @@ for name, layers in NETWORKS.items():
     print(f"{name}: {nn.Sequential(*layers()).parameter_count():,} parameters")
     for seed in lab.seeds:
         for count in 100, 300, 1000, 3000, 10_000:
-            some = tuple(array[seed :: max(1, len(array) // count)][:count] for array in lab.train)
+            rows = np.random.default_rng(seed).permutation(len(lab.train[1]))[:count]
+            some = tuple(array[rows] for array in lab.train)
             network = initialised(nn.Sequential(*layers()), seed)
             epochs = min(60, 40_000 / count)
             classifier = lab.fit(network, seed, epochs, some, batch_size=50, lr=0.005)

@@ -1,7 +1,7 @@
 """Does the first layer learn parts, and the second assemble them?
 
-For each of LeNet-5's convolutions, it finds the filters that sevens excite most beyond other digits,
-and shows the patches of sevens that excite each of them most.
+For each of LeNet-5's convolutions, it finds the filters that sevens excite more than other digits
+do, and shows the patches of sevens that excite each of them most.
 """
 
 import numpy as np

@@ -16,7 +16,7 @@ from tatamu.models import create_model
 from tatamu.nn.transforms import compile, compile_step, grad
 from tatamu.training.metrics import Evaluation
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Classifier",

@@ -1,5 +1,6 @@
 """The `tatamu` command: arguments and printing, nothing else."""
 
+import io
 import sys
 
 from tatamu.cli.commands import app
@@ -8,6 +9,8 @@ from tatamu.errors import TatamuError
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale lacks must not end a run
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="tatamu")
     except (TatamuError, OSError) as error:
