@@ -108,7 +108,7 @@ def test_the_samples_reach_every_primitive(rng):
         for node in make_case(op, sample, rng).graph.nodes
     }
     primitives = {name for name, op in OPS.items() if isinstance(op, Primitive)}
-    assert primitives - reached == {"copy", "noise", "pause"}  # which the tests of steps reach
+    assert primitives - reached == {"copy", "noise", "outer_sum", "pause"}  # as steps do
 
 
 @every_sample

@@ -15,7 +15,7 @@ from tatamu.data.preprocessing import Preprocessing
 from tatamu.data.sources import Dataset, Source
 from tatamu.data.workers import in_batches, map_batches
 from tatamu.errors import DataError, SettingError, ShapeError, whole_number
-from tatamu.formats.model import Model
+from tatamu.formats.model import Model, Views
 from tatamu.formats.model_file import save_model
 from tatamu.formats.onnx import save_onnx
 from tatamu.graph import Array
@@ -56,20 +56,27 @@ class Classifier(Model):
         preprocessing: Preprocessing,
         *,
         temperature: float = 1.0,
+        views: Views = (),
         precision: str = "float32",
         threads: int | None = None,
         device: str = "cpu",
     ) -> None:
-        super().__init__(network, class_names(classes), preprocessing, temperature)
+        super().__init__(network, class_names(classes), preprocessing, temperature, views)
         self.engine = Engine(device, precision, threads)
-        self._scorer = Scorer(network, preprocessing, self.engine)
+        self._scorers: dict[Views, Scorer] = {}
         self._grad_cam: tuple[str | None, Watch, GradCam] | None = None  # the last layer asked for
         self.history: list[Epoch] = []  # where it comes straight from `fit`
 
     @classmethod
     def of(cls, model: Model, engine: Engine) -> Self:
         parts = model.network, model.classes, model.preprocessing
-        return cls(*parts, temperature=model.temperature, **asdict(engine))
+        return cls(*parts, temperature=model.temperature, views=model.views, **asdict(engine))
+
+    @property
+    def _scorer(self) -> Scorer:
+        if self.views not in self._scorers:
+            self._scorers[self.views] = Scorer.of(self, self.engine)
+        return self._scorers[self.views]
 
     def predict(self, images: Any, top: int = 5, *, min_confidence: float = 0) -> list[Prediction]:
         """A prediction for each image: files, folders, PIL pictures, or arrays (C, H, W)."""

@@ -102,7 +102,7 @@ class _Job:
         given = {**earlier, **given}  # of a run that was stopped before its first checkpoint
         model = given.get("model") if model is None else model
         start = Start.chosen(model, given.get("pretrained"), given.get("size"), self.dataset)
-        recipe = start.recipe(bool(self.dataset.listing), given)
+        recipe = start.recipe(self.dataset, given)
         if self.folder:
             self.folder.save_settings({"given": given})
 
@@ -145,7 +145,8 @@ class _Job:
         if isinstance(model, Module | Model):  # to be trained in place
             own = model if isinstance(model, Model) else replace(run.model, network=model)
             own.network.load_state_dict(run.model.network.state_dict())
-            own.temperature, run = run.model.temperature, replace(run, model=own)
+            own.temperature, own.views = run.model.temperature, run.model.views
+            run = replace(run, model=own)
 
         examples = self._read(run.model.preprocessing)
         trainer = self._trainer(run.model, examples, Recipe.from_settings(run.settings))

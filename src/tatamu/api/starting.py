@@ -9,6 +9,7 @@ import numpy as np
 
 from tatamu.api.classifier import PathLike
 from tatamu.api.loading import is_built_in, open_file
+from tatamu.data.catalogue import PublicSet
 from tatamu.data.examples import Examples, class_names
 from tatamu.data.listing import Listing
 from tatamu.data.preprocessing import Preprocessing
@@ -16,11 +17,12 @@ from tatamu.data.sources import Dataset
 from tatamu.errors import SettingError, ShapeError, whole_number
 from tatamu.formats.model import Model, logits
 from tatamu.formats.model_file import storable_graph
+from tatamu.graph import size_of
 from tatamu.models import ARCHITECTURES, Weights, create_model
 from tatamu.models.pretrained import TORCHVISION, find
 from tatamu.models.transfer import TappedResNet
 from tatamu.nn import Module, Tensor
-from tatamu.training.recipe import FINE_TUNING, FROM_SCRATCH, PHOTOS, Recipe
+from tatamu.training.recipe import FINE_TUNING, FROM_SCRATCH, PHOTOS, QUICK, Recipe
 
 PRETRAINED_SIDE, SCRATCH_SIDE, SMALL_SIDE = 288, 128, 48
 MOST_ENLARGED = 4  # ImageNet's filters expect large things, so small pictures are enlarged
@@ -42,9 +44,10 @@ class Start:
     ) -> "Start":
         listing = dataset.listing
         side = _typical_side(listing) if listing and size is None else size or 0
-        if model is None:
-            is_small = pretrained is False and side <= SMALL_SIDE
-            model = ("resnet20" if is_small else "resnet18") if listing or pretrained else "lenet5"
+        if model is None and (listing or pretrained):
+            model = "resnet20" if pretrained is False and side <= SMALL_SIDE else "resnet18"
+        elif model is None:
+            model = (dataset.public_set or PublicSet).network
         elif not isinstance(model, Module | Model) and not is_built_in(model):
             model = open_file(model)
 
@@ -81,15 +84,18 @@ class Start:
             return min(max(typical * MOST_ENLARGED, 64), PRETRAINED_SIDE)
         return min(typical, SCRATCH_SIDE)
 
-    def recipe(self, for_photos: bool, given: Mapping[str, Any]) -> Recipe:
-        """A model that is trained further on arrays gets the recipe that made it."""
-        values: dict[str, Any] = dict(PHOTOS | FROM_SCRATCH) if for_photos else {}
+    def recipe(self, dataset: Dataset, given: Mapping[str, Any]) -> Recipe:
+        """A model that is trained further on arrays gets the plain recipe."""
+        values: dict[str, Any] = {**PHOTOS, **FROM_SCRATCH} if dataset.listing else {}
         if isinstance(self.network, str):
             values["lr"] = ARCHITECTURES[self.network].lr
-        if self.is_trained and (for_photos or self.weights):
+            if ARCHITECTURES[self.network].prepare and not self.weights:
+                values |= QUICK | {
+                    "crop": False,
+                    "mirror": (dataset.public_set or PublicSet).mirror,
+                }
+        if self.is_trained and (dataset.listing or self.weights):
             values |= FINE_TUNING | {"new_head": not isinstance(self.network, Model)}
-        if given.get("mirror") and not for_photos:
-            raise SettingError("mirror is for photos, not for arrays or data sets.")
         return Recipe.from_settings(values | dict(given))
 
     def for_photos(self) -> Preprocessing:
@@ -130,6 +136,12 @@ class Start:
         if isinstance(network, str):
             count, shape = len(names or range(examples.labels.max() + 1)), preprocessing.shape
             built = create_model(network, count, self.weights, input_shape=shape, seed=seed)
+            if (prepare := ARCHITECTURES[network].prepare) and not self.weights:
+                images = examples.images
+                some = np.arange(0, len(examples), len(examples) * size_of(shape) // 2**22 + 1)
+                prepare(
+                    built, preprocessing.standardise(images[some], preprocessing.white_of(images))
+                )
             is_resnet = ARCHITECTURES[network].is_resnet
             network = TappedResNet(built, count, shape) if self.weights and is_resnet else built
 

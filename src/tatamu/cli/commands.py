@@ -27,6 +27,9 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 weights_option = click.option(
     "--weights", help="For a network's name: a safetensors file or a Hugging Face repository."
 )
+one_view_option = click.option(
+    "--one-view", is_flag=True, help="Do not average over shifted and mirrored views: faster."
+)
 
 
 def engine_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -39,6 +42,13 @@ def engine_options(command: Callable[..., None]) -> Callable[..., None]:
     ):
         command = option(command)
     return command
+
+
+def _load(model: str, weights: str | None, one_view: bool, **engine: Any) -> tatamu.Classifier:
+    classifier = tatamu.load(model, weights=weights or True, **engine)
+    if one_view:
+        classifier.views = ()
+    return classifier
 
 
 @click.group(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
@@ -61,7 +71,7 @@ def app() -> None:
 )
 @weights_option
 @click.option("--size", type=int, help="The side that photos are resized to.")
-@click.option("--mirror", is_flag=True, default=None, help="Also train on mirrored photos.")
+@click.option("--mirror/--no-mirror", default=None, help="Also train on mirrored images.")
 @click.option("--epochs", type=int, help="Passes over the data.")
 @click.option("--batch-size", type=int, help="The most images in a step.")
 @click.option("--lr", type=float, help="The peak learning rate.")
@@ -99,14 +109,12 @@ def train(
 @click.argument("data")
 @json_option
 @click.option("--batch-size", type=int, help="Images at a time.")
+@one_view_option
 @weights_option
 @engine_options
-def evaluate(
-    model: str, data: str, as_json: bool, batch_size: int | None, weights: str | None, **engine: Any
-) -> None:
+def evaluate(model: str, data: str, as_json: bool, batch_size: int | None, **loading: Any) -> None:
     """Measure a model on the data's test split."""
-    classifier = tatamu.load(model, weights=weights or True, **engine)
-    printing.evaluation(classifier.evaluate(data, batch_size, progress=True), as_json)
+    printing.evaluation(_load(model, **loading).evaluate(data, batch_size, progress=True), as_json)
 
 
 @app.command()
@@ -118,6 +126,7 @@ def evaluate(
 @click.option("--min-confidence", default=0.0, help='Answer "unsure" below this probability.')
 @click.option("--explain", type=PATH, help="Write each picture with its Grad-CAM to this folder.")
 @click.option("--explain-class", help="With --explain: for this class, not for the answer.")
+@one_view_option
 @weights_option
 @engine_options
 def predict(
@@ -129,8 +138,7 @@ def predict(
     min_confidence: float,
     explain: Path | None,
     explain_class: str | None,
-    weights: str | None,
-    **engine: Any,
+    **loading: Any,
 ) -> None:
     """Say what is in pictures, or in folders of them.
 
@@ -140,7 +148,7 @@ def predict(
         raise SettingError(f"--csv would overwrite {csv}. Give it the name of a .csv file.")
     if explain_class is not None and explain is None:
         raise SettingError("--explain-class needs --explain, the folder for the pictures.")
-    classifier = tatamu.load(model, weights=weights or True, **engine)
+    classifier = _load(model, **loading)
     files = (file for path in paths for file in picture_files(path))
     files = (file for file in files if file in paths or not file.name.endswith(printing.HEAT))
     heat_files = printing.HeatFiles(explain) if explain else None

@@ -8,6 +8,8 @@ class PublicSet:
     classes: tuple[str, ...]
     mirrors: tuple[str, ...]  # each an archive of all files, or a folder of gzipped ones
     checksums: dict[str, str]  # of the unpacked files, since mirrors pack them differently
+    network: str = "lenet5"  # the one to train on it by default
+    mirror: bool = False  # whether a mirrored image is of the same class
 
 
 MNIST = PublicSet(
@@ -35,6 +37,8 @@ FASHION_MNIST = PublicSet(
         "t10k-images-idx3-ubyte": "md5:8181f5470baa50b63fa0f6fddb340f0a",
         "t10k-labels-idx1-ubyte": "md5:15d484375f8d13e6eb1aabb0c3f46965",
     },
+    network="quicknet_small",
+    mirror=True,
 )
 CIFAR10 = PublicSet(
     classes=(
@@ -50,6 +54,8 @@ CIFAR10 = PublicSet(
         "data_batch_5.bin": "sha1:26e2849e66a845b7f1e4614ae70f4889ae604628",
         "test_batch.bin": "sha1:67eb016db431130d61cd03c7ad570b013799c88c",
     },
+    network="quicknet",
+    mirror=True,
 )
 
 PUBLIC_SETS = {"mnist": MNIST, "fashion-mnist": FASHION_MNIST, "cifar10": CIFAR10}

@@ -1,10 +1,11 @@
 """From whatever the user calls their data to examples."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from tatamu.data.catalogue import PUBLIC_SETS
+from tatamu.data.catalogue import PUBLIC_SETS, PublicSet
 from tatamu.data.download import fetch
 from tatamu.data.examples import Examples, class_names, from_arrays, from_names, some
 from tatamu.data.folders import is_picture, list_folder
@@ -30,11 +31,11 @@ class Dataset:
 
     def __init__(self, source: Source, reporter: Reporter = SILENT) -> None:
         self._reporter = reporter
-        self._arrays: Examples | None = None
+        self._arrays: dict[Split, Examples] = {}
         self._files: dict[Split, list[Path]] = {}
         self.listing: Listing | None = None  # for photos
         if isinstance(source, tuple | list) and len(source) == 2:
-            self.name, self._arrays = "arrays", from_arrays(*source)
+            self.name, self._arrays["train"] = "arrays", from_arrays(*source)
         elif not isinstance(source, str | os.PathLike):
             raise DataError(
                 f"Data is a name, a path or a pair (images, labels), not {type(source).__name__}."
@@ -62,7 +63,13 @@ class Dataset:
     def has(self, split: Split) -> bool:
         if self.listing:
             return bool(self.listing.of(split))
-        return split in self._files or (split == "train" and self._arrays is not None)
+        return split in self._files or split in self._arrays
+
+    @functools.cached_property
+    def public_set(self) -> PublicSet | None:
+        """The known set that its files are, by their classes."""
+        classes = self.read("train").classes if "train" in self._files else None
+        return next((known for known in PUBLIC_SETS.values() if known.classes == classes), None)
 
     def split_to_score(self) -> Split:
         return "test" if self.has("test") else "validation" if self.has("validation") else "train"
@@ -97,7 +104,9 @@ class Dataset:
         if not self.has(split):
             raise DataError(f"{self.name} has no training split, so there is nothing to train on.")
         if self.listing is None:
-            return self._arrays or read_packed(self._files[split])
+            if split not in self._arrays:
+                self._arrays[split] = read_packed(self._files[split])
+            return self._arrays[split]
         from tatamu.data.photos import read_photos  # loads Pillow
 
         assert preprocessing is not None

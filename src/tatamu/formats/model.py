@@ -1,14 +1,19 @@
 """All that it takes to classify an image."""
 
 import math
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from tatamu.data.preprocessing import Preprocessing
 from tatamu.errors import SettingError, ShapeError
 from tatamu.graph import show
 from tatamu.nn import Module, Tensor
+from tatamu.nn import functional as F
+
+# Each is a shift in pixels, down and to the right, and whether the image is then mirrored.
+Views: TypeAlias = tuple[tuple[int, bool], ...]
 
 
 @dataclass(eq=False)
@@ -17,10 +22,14 @@ class Model:
     classes: tuple[str, ...]
     preprocessing: Preprocessing
     temperature: float = 1.0  # the probabilities are softmax(scores / temperature)
+    views: Views = ()  # the scores are the mean over these, if there are any
 
     def __post_init__(self) -> None:
         if not 0 < self.temperature < math.inf:
             raise SettingError(f"temperature must be a number above 0, not {self.temperature}.")
+        sides = self.preprocessing.shape[1:]
+        if len(self.views) > 16 or any(abs(operator.index(n)) >= min(sides) for n, _ in self.views):
+            raise SettingError(f"There may be 16 views, with shifts within the image: {self.views}")
 
 
 def logits(output: object) -> Tensor:
@@ -35,13 +44,22 @@ def logits(output: object) -> Tensor:
 
 
 class Scores(Module):
-    """A network's logits over a temperature. Its parts keep their names."""
+    """A network's logits, averaged over views and divided by a temperature. Its parts keep their names."""
 
-    def __init__(self, network: Module, temperature: float = 1.0) -> None:
-        self.network, self.temperature = network, temperature
+    def __init__(self, network: Module, temperature: float = 1.0, views: Views = ()) -> None:
+        self.network, self.temperature, self.views = network, temperature, views
 
     def _parts(self) -> Iterator[tuple[str, Any]]:
         yield "", self.network
 
     def forward(self, x: Tensor) -> Tensor:
-        return logits(self.network(x)) / self.temperature
+        first, *others = (logits(self.network(_view(x, *v))) for v in self.views or [(0, False)])
+        return sum(others, first) / (self.temperature * (1 + len(others)))
+
+
+def _view(x: Tensor, shift: int, is_mirrored: bool) -> Tensor:
+    if shift > 0:
+        x = F.pad(x[..., :-shift, :-shift], (shift, 0, shift, 0), "reflect")
+    elif shift < 0:
+        x = F.pad(x[..., -shift:, -shift:], (0, -shift, 0, -shift), "reflect")
+    return x[..., ::-1] if is_mirrored else x

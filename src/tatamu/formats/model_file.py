@@ -24,7 +24,7 @@ from tatamu.nn.weights import Weight
 from tatamu.ops import OPS, constant
 from tatamu.ops.record import check_size
 
-FORMAT = 2  # 1 had no temperature and no reduced decoding
+FORMAT = 2  # 1 had no temperature, views or reduced decoding
 
 
 def storable_graph(network: Module, *shapes: Shape) -> Traced:
@@ -54,6 +54,7 @@ def save_model(
         "classes": model.classes,
         "preprocessing": dataclasses.asdict(model.preprocessing),
         "temperature": model.temperature,
+        "views": model.views,
         "weights": {
             name: "parameter" if isinstance(weight, Parameter) else "buffer"
             for name, weight in weights.items()
@@ -156,6 +157,7 @@ def model_from(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> M
         class_names(description["classes"]),
         Preprocessing(**_tuples(description["preprocessing"])),
         description.get("temperature", 1.0),
+        _tuples(description.get("views", ())),
     )
     takes, gives = (BATCH, *model.preprocessing.shape), (BATCH, len(model.classes))
     if [node.shape for node in (*inputs, *graph.outputs)] != [takes, gives]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from tatamu.errors import SettingError
-from tatamu.graph import Shape
-from tatamu.models import alexnet, googlenet, lenet, mlp, resnet, vgg
+from tatamu.graph import Array, Shape
+from tatamu.models import alexnet, googlenet, lenet, mlp, quicknet, resnet, vgg
 from tatamu.nn import Module
 
 
@@ -18,6 +18,7 @@ class Architecture:
     lr: float = 0.003  # a peak learning rate for AdamW that suits it
     weights: str | None = None  # its ImageNet weights on Hugging Face
     is_resnet: bool = False  # one of those for ImageNet, which suit any size of photo
+    prepare: Callable[[Module, Array], None] | None = None  # for the quick recipe: first weights
 
 
 DIGIT, SMALL = (1, 28, 28), (3, 32, 32)
@@ -27,6 +28,12 @@ ARCHITECTURES = {
     "mlp": Architecture(mlp.mlp, 10, DIGIT),
     "lenet5": Architecture(lenet.lenet5, 10, DIGIT, lr=0.015),
     "lenet5_1998": Architecture(lenet.lenet5_1998, 10, DIGIT),
+    "quicknet": Architecture(
+        partial(quicknet.quicknet, (64, 256, 256)), 10, SMALL, prepare=quicknet.prepare
+    ),
+    "quicknet_small": Architecture(
+        partial(quicknet.quicknet, (32, 64, 128)), 10, DIGIT, prepare=quicknet.prepare
+    ),
     "alexnet": Architecture(alexnet.alexnet, lr=GENTLE),
     "alexnet_2012": Architecture(alexnet.alexnet_2012, lr=GENTLE),
     "zfnet": Architecture(alexnet.zfnet, lr=GENTLE),

@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tatamu.errors import SettingError
+from tatamu.errors import SettingError, whole_number
 from tatamu.graph import Array
+from tatamu.nn import functional as F
 from tatamu.nn.module import Module
 from tatamu.nn.tensor import Buffer, Parameter, Tensor
 
@@ -93,6 +94,10 @@ class Optimizer:
     def update(self, weight: Tensor, gradient: Tensor, *slots: Tensor, **c: Tensor) -> list[Tensor]:
         """The new weight, then the new slots."""
         raise NotImplementedError
+
+    def rule(self, group: Group) -> Callable[..., list[Tensor]]:
+        """The `update` for this group's parameters."""
+        return self.update
 
 
 def _listed(params: Any) -> list[Any]:
@@ -181,3 +186,60 @@ class AdamW(Optimizer):
         mean = mean + c["mean_rate"] * (gradient - mean)
         square = square + c["square_rate"] * (gradient * gradient - square)
         return [c["kept"] * weight - c["rate"] * mean / (square.sqrt() + c["eps"]), mean, square]
+
+
+class Muon(SGD):
+    """SGD whose step for a matrix or for filters is first made nearly orthogonal (Jordan et al.,
+    2024). A few directions dominate a gradient, and this gives the others their turn.
+
+    Vectors, and groups with `orthogonal=False`, get plain SGD. With `normalise`, filters are scaled
+    back to a mean length of 1 before each step, in place of weight decay.
+    """
+
+    def __init__(
+        self,
+        params: Params = None,
+        lr: Scheduled = 1e-3,
+        weight_decay: Scheduled = 0.1,
+        momentum: Scheduled = 0.95,
+        nesterov: bool = True,
+        *,
+        ns_steps: int = 5,
+        orthogonal: bool = True,
+        normalise: bool = False,
+    ) -> None:
+        usual = {"lr": lr, "weight_decay": weight_decay, "momentum": momentum, "nesterov": nesterov}
+        own = {"ns_steps": ns_steps, "orthogonal": orthogonal, "normalise": normalise}
+        Optimizer.__init__(self, params, **usual, **own)
+
+    def coefficients(self, group: Group, update: int) -> dict[str, float]:
+        return super().coefficients(group, update) | {"lr": self.now("lr", group["lr"])}
+
+    def rule(self, group: Group) -> Callable[..., list[Tensor]]:
+        def update(weight: Tensor, gradient: Tensor, *slots: Tensor, **c: Tensor) -> list[Tensor]:
+            if weight.ndim < 2 or not group["orthogonal"]:
+                return self.update(weight, gradient, *slots, **c)
+            velocities = [c["momentum"] * slot + gradient for slot in slots]
+            step = velocities[0] if slots else gradient
+            if slots and group["nesterov"]:
+                step = gradient + c["momentum"] * step
+            rows, columns = len(weight), math.prod(weight.shape[1:])
+            step = _orthogonal(step, whole_number("ns_steps", group["ns_steps"], most=99))
+            kept = 1 - c["lr"] * c["decay"]
+            if group["normalise"]:
+                kept = (rows / weight.square().sum()).sqrt()
+            return [kept * weight - c["lr"] * math.sqrt(max(1, rows / columns)) * step, *velocities]
+
+        return update
+
+
+def _orthogonal(step: Tensor, rounds: int) -> Tensor:
+    """Newton and Schulz's iteration: an odd polynomial that pulls every singular value near 1."""
+    x = step.flatten(1)
+    is_tall = x.shape[0] > x.shape[1]
+    x = x.transpose(0, 1) if is_tall else x
+    x = x / x.square().sum().sqrt().clamp(min=1e-7)
+    for _ in range(rounds):
+        gram = F.linear(x, x)
+        x = 3.4445 * x + F.linear(2.0315 * F.linear(gram, gram) - 4.775 * gram, x.transpose(0, 1))
+    return (x.transpose(0, 1) if is_tall else x).reshape(step.shape)

@@ -119,7 +119,9 @@ class Step:
                     gradient = pause(gradient, name=node.attrs["name"])
                 slots = [optimizer.slot(parameter, name) for name in optimizer.slot_names(group)]
                 old = [node, *(trace.leaf(slot, "buffer") for slot in slots)]
-                new = optimizer.update(*map(Tensor, [node, gradient, *old[1:]]), **coefficients)
+                new = optimizer.rule(group)(
+                    *map(Tensor, [node, gradient, *old[1:]]), **coefficients
+                )
                 updates |= zip(old, (tensor.node for tensor in new), strict=True)
 
         graph = lower(Graph((*graph.inputs, numbers), graph.outputs, updates))

@@ -11,6 +11,7 @@ import numpy as np
 
 from tatamu.backends import Engine
 from tatamu.data.examples import Examples
+from tatamu.data.shifting import mirrored_in_turn, randomly_shifted
 from tatamu.data.splitting import Division
 from tatamu.data.workers import map_batches
 from tatamu.errors import TrainingError
@@ -55,7 +56,7 @@ class Trainer:
         self, model: Model, examples: Examples, division: Division, recipe: Recipe, engine: Engine
     ) -> None:
         self.model, self.examples, self.division, self.recipe = model, examples, division, recipe
-        self.scorer = Scorer(model.network, model.preprocessing, engine)
+        self.scorer = Scorer.of(model, engine)
         self._threads = engine.cores if size_of(model.preprocessing.shape) > WORTH_A_THREAD else 1
         self._white, rows = model.preprocessing.white_of(examples.images), division.training
         self._steps = math.ceil(len(rows) / recipe.batch_size)
@@ -63,9 +64,10 @@ class Trainer:
             self._steps = min(self._steps, len(rows) // 2)  # BatchNorm cannot learn from one image
         self.validation_scores: Array | None = None  # the latest
         self._features = Scorer(Features(model.network), model.preprocessing, engine)
+        self._engine = engine
         self._refits_head = recipe.new_head and len(rows) <= MOST_PHOTOS
         loss = recipe.loss(np.bincount(examples.labels[rows], minlength=len(model.classes)))
-        optimizer = recipe.optimizer(recipe.epochs * self._steps)
+        optimizer = recipe.optimizer(model.network, recipe.epochs * self._steps)
         self._step = Step(model.network, optimizer, loss, engine, recipe.seed)
 
     def epochs(self, progress: Progress, reporter: Reporter) -> Iterator[Epoch]:
@@ -78,8 +80,8 @@ class Trainer:
                 with _undone_on_error(network):
                     loss = self._train(number, reporter)
                     self._check_is_finite(number, loss)
-                    if number == self.recipe.epochs and self._refits_head:
-                        self.fit_head(reporter)
+                    if number == self.recipe.epochs:
+                        self._finish(reporter)
                     accuracy, surprise = self._validate()
                     if surprise is not None and not math.isfinite(surprise):
                         self._check_is_finite(number, surprise)
@@ -94,27 +96,43 @@ class Trainer:
         # Batches of nearly one size, so that no step rests on a leftover image or two.
         batches = np.array_split(rng.permutation(self.division.training), self._steps)
         with reporter.bar(f"Epoch {number}/{self.recipe.epochs}") as show_progress:
-            for done, (rows, x) in enumerate(zip(batches, self._inputs(batches, rng), strict=True)):
+            for done, (rows, x) in enumerate(
+                zip(batches, self._inputs(batches, number, rng), strict=True)
+            ):
                 total += self._step(x, self.examples.labels[rows]) * len(rows)
                 show_progress(done + 1, len(batches))
                 if not math.isfinite(total):
                     break
         return total / len(self.division.training)
 
-    def _inputs(self, batches: list[Array], rng: np.random.Generator) -> Iterator[Array]:
-        images, standardise = self.examples.images, self.model.preprocessing.standardise
-        if not self.recipe.crop:
-            return (standardise(images[rows], self._white) for rows in batches)
-        from tatamu.data.augmentation import random_views, view_of  # loads Pillow
+    def _inputs(
+        self, batches: list[Array], epoch: int, rng: np.random.Generator
+    ) -> Iterator[Array]:
+        recipe, standardise = self.recipe, self.model.preprocessing.standardise
+        is_mirrored = mirrored_in_turn(len(self.examples), epoch, recipe.seed) & recipe.mirror
 
-        def prepare(pixels_and_view: tuple[Array, Array]) -> Array:
-            return standardise(view_of(*pixels_and_view), 255)
+        def pixels(rows: Array) -> Array:
+            images, chosen = self.examples.images[rows], is_mirrored[rows]
+            images[chosen] = images[chosen, ..., ::-1]
+            return randomly_shifted(images, recipe.shift, rng) if recipe.shift else images
 
-        views = (
-            list(zip(images[rows], random_views(len(rows), self.recipe.mirror, rng), strict=True))
-            for rows in batches
-        )
-        return map(np.stack, map_batches(prepare, views, self._threads))
+        if not recipe.crop:
+            return (standardise(pixels(rows), self._white) for rows in batches)
+        from tatamu.data.cropping import part_of, random_parts  # loads Pillow
+
+        def prepare(image_and_part: tuple[Array, Array]) -> Array:
+            return standardise(part_of(*image_and_part), 255)
+
+        pairs = ([*zip(pixels(r), random_parts(len(r), rng), strict=True)] for r in batches)
+        return map(np.stack, map_batches(prepare, pairs, self._threads))
+
+    def _finish(self, reporter: Reporter) -> None:
+        if self._refits_head:
+            self.fit_head(reporter)
+        if self.recipe.averaged:
+            sides = (False, True) if self.recipe.mirror else (False,)
+            self.model.views = tuple((shift, side) for shift in (0, -1, 1) for side in sides)
+            self.scorer = Scorer.of(self.model, self._engine)
 
     def fit_head(self, reporter: Reporter) -> Array | None:
         return fit_head(self.model, self.examples, self.division.training, self._features, reporter)

@@ -1,4 +1,4 @@
-"""How to train. Always with AdamW, and with the learning rate rising and falling once."""
+"""How to train: by default with AdamW, and with the learning rate rising and falling once."""
 
 import math
 from collections.abc import Mapping
@@ -13,6 +13,8 @@ from tatamu.formats.model import logits
 from tatamu.graph import Array
 from tatamu.nn import Module, Tensor
 from tatamu.nn import functional as F
+from tatamu.nn.optimizers import Group
+from tatamu.nn.schedules import Schedule
 from tatamu.nn.step import Loss
 from tatamu.nn.tensor import Result
 
@@ -30,7 +32,10 @@ class Recipe:
     validation_share: float = 0.1
     balance: bool = False  # a rare class counts as much as a common one
     crop: bool = False  # each step sees a random part of each image
+    shift: int = 0  # or each image moved by up to this many pixels
     mirror: bool = False  # and half of them mirrored
+    averaged: bool = False  # the finished model averages its scores over shifts and mirrors
+    muon: bool = False
     fine_tune: bool = False  # early layers and stored statistics stay as they are
     new_head: bool = False  # the last layer is solved for, before the epochs and after them
 
@@ -45,10 +50,27 @@ class Recipe:
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
         return cls(**{f.name: settings[f.name] for f in fields(cls) if f.name in settings})
 
-    def optimizer(self, steps: int) -> optim.Optimizer:
+    def optimizer(self, network: Module, steps: int) -> optim.Optimizer:
+        if self.muon:
+            return self._muon(network, steps)
         momentum = optim.one_cycle(0.85, steps, start=0.95, end=0.95)  # low while the rate is high
         lr = optim.one_cycle(self.lr, steps)
         return optim.AdamW(lr=lr, betas=(momentum, 0.99), weight_decay=self.weight_decay)
+
+    def _muon(self, network: Module, steps: int) -> optim.Optimizer:
+        """Muon for the filters, and SGD for the rest. Every rate falls in a straight line to 0."""
+
+        def falling(lr: float) -> Schedule:
+            return lambda step: lr * (1 - step / steps)
+
+        def plain(dimensions: int, rate_per_image: float) -> Group:
+            lr = rate_per_image * self.batch_size * self.lr / QUICK["lr"]
+            chosen = [p for p in network.parameters() if len(p.shape) == dimensions]
+            settings = {"momentum": 0.85, "weight_decay": 2e-6 / rate_per_image}
+            return {"params": chosen, "lr": falling(lr), "orthogonal": False, **settings}
+
+        groups = [plain(1, 0.053), plain(2, 0.67), {}]
+        return optim.Muon(groups, falling(self.lr), momentum=0.6, ns_steps=3, normalise=True)
 
     def loss(self, counts: Array) -> Loss:
         """To balance, each score gets its class's frequency for free during training. The network
@@ -64,6 +86,8 @@ class Recipe:
 
 PHOTOS = {"validation_share": 0.15, "label_smoothing": 0.0, "balance": True, "crop": True}
 FROM_SCRATCH = {"epochs": 30, "batch_size": 32}
+QUICK: dict[str, Any] = {"epochs": 9, "batch_size": 500, "lr": 0.12, "label_smoothing": 0.2}
+QUICK |= {"shift": 2, "averaged": True, "muon": True}
 FINE_TUNING = {"epochs": 2, "batch_size": 20, "weight_decay": 0.01, "fine_tune": True}
 
 

@@ -1,13 +1,14 @@
 """A model's answers."""
 
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 
 from tatamu.backends import Engine
 from tatamu.data.examples import Examples
 from tatamu.data.preprocessing import Preprocessing
-from tatamu.formats.model import Scores
+from tatamu.formats.model import Model, Scores
 from tatamu.graph import Array, size_of
 from tatamu.nn import Module
 from tatamu.nn.module import Inference
@@ -27,7 +28,11 @@ class Scorer:
 
     def __init__(self, network: Module, preprocessing: Preprocessing, engine: Engine) -> None:
         self._preprocessing = preprocessing
-        self.of_batch = Inference(Scores(network), engine)
+        self.of_batch = Inference(network, engine)
+
+    @classmethod
+    def of(cls, model: Model, engine: Engine) -> Self:
+        return cls(Scores(model.network, views=model.views), model.preprocessing, engine)
 
     def in_batches(
         self,

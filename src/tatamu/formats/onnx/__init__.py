@@ -40,7 +40,8 @@ def save_onnx(
             raise SettingError(
                 f"This classifier takes {net.preprocessing.shape}, not {input_shape}."
             )
-        network = net.network if net.temperature == 1 else Scores(net.network, net.temperature)
+        is_bare = net.temperature == 1 and not net.views
+        network = net.network if is_bare else Scores(net.network, net.temperature, net.views)
         write(network, [net.preprocessing.shape], metadata.describe(net), Path(path))
     elif isinstance(net, Module) and input_shape:
         shapes = input_shape if isinstance(input_shape[0], Sequence) else [input_shape]

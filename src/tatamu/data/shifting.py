@@ -1,0 +1,19 @@
+"""Augmentation for small images: a whole batch at once."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tatamu.graph import Array
+
+
+def randomly_shifted(images: Array, most: int, rng: np.random.Generator) -> Array:
+    """The gap at the edge is filled with the image's reflection."""
+    framed = np.pad(images, [(0, 0), (0, 0), (most, most), (most, most)], "reflect")
+    tops, lefts = rng.integers(0, 2 * most + 1, (2, len(images)))
+    return sliding_window_view(framed, images.shape[2:], (2, 3))[range(len(images)), :, tops, lefts]
+
+
+def mirrored_in_turn(count: int, epoch: int, seed: int) -> Array:
+    """Which images to mirror. Taking turns shows both sides of each in any two epochs, where
+    chance would show one side twice half of the time."""
+    return (np.random.default_rng([seed, 0, 2]).integers(0, 2, count) + epoch) % 2 == 1
