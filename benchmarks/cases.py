@@ -4,6 +4,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class Case:
     batch: int
     trains: bool = False
     image: tuple[int, ...] = ()
+    precision: str = "float32"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -41,6 +43,9 @@ class Case:
         rng = np.random.default_rng(0)
         images = rng.standard_normal((self.batch, *self.shape), np.float32)
         return images, rng.integers(0, 10, self.batch)
+
+    def calibration(self) -> np.ndarray:
+        return np.random.default_rng(1).standard_normal((8, *self.shape), np.float32)
 
     def file(self, folder: Path, suffix: str) -> Path:
         return folder / ("_".join([self.network, *map(str, self.shape)]) + suffix)
@@ -118,3 +123,24 @@ def prepare(case: Case, folder: Path) -> None:
     subprocess.run([*convert, f"inputshape={shape}", "fp16=0"], cwd=folder, capture_output=True)
     for leftover in ".pt", ".pnnx.bin", ".pnnx.onnx":
         case.file(folder, leftover).unlink(missing_ok=True)
+
+
+def onnx_file(case: Case, folder: Path) -> Path:
+    return case.file(folder, ".int8.onnx" if case.precision == "int8" else ".onnx")
+
+
+def prepare_int8(case: Case, folder: Path) -> None:
+    """With ONNX Runtime's own quantiser: QDQ, a scale for each filter, and unsigned activations."""
+    if onnx_file(case, folder).exists():
+        return
+    from onnxruntime import quantization
+
+    batches = iter([{"x": case.calibration()}])
+    quantization.quantize_static(
+        case.file(folder, ".onnx"),
+        onnx_file(case, folder),
+        SimpleNamespace(get_next=lambda: next(batches, None)),
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+        weight_type=quantization.QuantType.QInt8,
+    )

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from statistics import geometric_mean
@@ -85,6 +86,18 @@ class Suites:
         inference = self.against_peers(INFERENCE, OURS[:1], ["PyTorch", "OpenVINO"], avx2=True)
         training = self.against_peers(TRAINING, OURS[:1], ["PyTorch"], avx2=True)
         return f"{inference}\n\nThe training step:\n\n{training}"
+
+    def bfloat16(self):
+        inference, training = (
+            [replace(case, precision="bfloat16") for case in cases]
+            for cases in (INFERENCE, TRAINING)
+        )
+        inference = self.against_peers(inference, OURS[:1], [*PYTORCH, "OpenVINO"])
+        return f"{inference}\n\nThe training step:\n\n{self.against_peers(training, OURS[:1], PYTORCH)}"
+
+    def int8(self):
+        cases = [replace(case, precision="int8") for case in INFERENCE]
+        return self.against_peers(cases, OURS[:1], RUNTIMES[:2])
 
     def memory(self):
         def row(case):
@@ -185,6 +198,8 @@ SECTIONS = [
     "training",
     "others",
     "avx2",
+    "bfloat16",
+    "int8",
     "memory",
     "threads",
     "commands",

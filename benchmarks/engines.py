@@ -1,4 +1,4 @@
-"""Each engine at its best, in float32: a function from a case to a call that takes no arguments.
+"""Each engine at its best, at the case's precision: a function from a case to a call that takes no arguments.
 
 A call takes NumPy arrays and gives a NumPy array: the scores or, in training, the loss.
 """
@@ -6,7 +6,7 @@ A call takes NumPy arrays and gives a NumPy array: the scores or, in training, t
 from functools import partial
 
 import numpy as np
-from cases import layers, twin
+from cases import layers, onnx_file, twin
 
 SGD = {"lr": 1e-4, "momentum": 0.9}
 
@@ -18,7 +18,7 @@ def tatamu(case, folder, threads, avx2, from_onnx=False):
 
     (x, labels), options = (
         case.inputs(),
-        {"threads": threads, "device": "cpu:avx2" if avx2 else "cpu"},
+        {"threads": threads, "device": "cpu:avx2" if avx2 else "cpu", "precision": case.precision},
     )
     if from_onnx:
         net = tatamu.load_onnx(case.file(folder, ".onnx"))
@@ -28,6 +28,8 @@ def tatamu(case, folder, threads, avx2, from_onnx=False):
         net.load_state_dict(
             safetensors.numpy.load_file(case.file(folder, ".safetensors")), strict=False
         )
+    if case.precision == "int8":
+        net = tatamu.quantize(net, case.calibration())
     if not case.trains:
         return partial(tatamu.compile(net, **options), x)
     for _, module in net.named_modules():
@@ -51,9 +53,12 @@ def pytorch(case, folder, threads, avx2, compiled=False):
     x, labels = torch.from_numpy(x), torch.from_numpy(labels)
     x = x.contiguous(memory_format=torch.channels_last) if list(net.parameters()) else x
     if not case.trains:
+        kind = getattr(torch, case.precision)
+        net = net.to(kind)  # quicker than autocast
         run = torch.compile(net, options={"freezing": True}) if compiled else net
-        return torch.no_grad()(lambda: run(x).numpy())
+        return torch.no_grad()(lambda: run(x.to(kind)).float().numpy())
 
+    @torch.autocast("cpu", torch.bfloat16, enabled=case.precision == "bfloat16")
     def forward():
         return torch.nn.functional.cross_entropy(net(x), labels)
 
@@ -77,7 +82,7 @@ def onnx_runtime(case, folder, threads, avx2):
     options.intra_op_num_threads = threads
     options.add_free_dimension_override_by_name("batch", case.batch)
     session = onnxruntime.InferenceSession(
-        case.file(folder, ".onnx"), options, ["CPUExecutionProvider"]
+        onnx_file(case, folder), options, ["CPUExecutionProvider"]
     )
     return lambda: session.run(None, {"x": x})[0]
 
@@ -86,9 +91,10 @@ def openvino(case, folder, threads, avx2):
     import openvino
 
     core, x = openvino.Core(), case.inputs()[0]
-    model = core.read_model(case.file(folder, ".onnx"))
+    model = core.read_model(onnx_file(case, folder))
     model.reshape(list(x.shape))
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    hint = "f32" if case.precision == "float32" else "bf16"  # in int8, for the layers in between
+    settings = {"INFERENCE_PRECISION_HINT": hint, "INFERENCE_NUM_THREADS": threads}
     request = core.compile_model(
         model, "CPU", settings | {"PERFORMANCE_HINT": "LATENCY"}
     ).create_infer_request()

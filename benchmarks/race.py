@@ -11,9 +11,10 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from cases import Case, prepare
+from cases import Case, onnx_file, prepare, prepare_int8
 from engines import ENGINES
 
+AGREEMENT = {"float32": 2e-3, "bfloat16": 0.1, "int8": 0.4}  # untrained networks amplify rounding
 TURN_SECONDS = 0.25
 # With glibc's default allocator, PyTorch trains up to twice as slowly. tatamu gets no such help.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "100000000000"}
@@ -57,11 +58,13 @@ def _serve(pipe, entrant: Entrant, case: Case, folder: Path) -> None:
 def _prepare_quietly(case: Case, folder: Path) -> None:
     warnings.simplefilter("ignore")
     prepare(case, folder)
+    if case.precision == "int8":
+        prepare_int8(case, folder)
 
 
 def race(case: Case, entrants: list[Entrant], folder: Path, rounds: int) -> dict[Entrant, Result]:
     """The median, over the rounds, of each turn's median."""
-    if not case.file(folder, ".ncnn.param").exists():
+    if not (case.file(folder, ".ncnn.param").exists() and onnx_file(case, folder).exists()):
         (preparing := SPAWN.Process(target=_prepare_quietly, args=(case, folder))).start()
         preparing.join()
     pipes = {}
@@ -76,7 +79,9 @@ def race(case: Case, entrants: list[Entrant], folder: Path, rounds: int) -> dict
     outputs = {entrant: pipe.recv().ravel() for entrant, pipe in pipes.items()}
     for entrant, output in outputs.items():
         error = np.linalg.norm(output - outputs[entrants[0]]) / np.linalg.norm(output)
-        assert error < 2e-3, f"{case}: {entrant.engine} is {error:.1e} from {entrants[0].engine}"
+        assert error < AGREEMENT[case.precision], (
+            f"{case}: {entrant.engine} is {error:.1e} from {entrants[0].engine}"
+        )
 
     turns = {entrant: [] for entrant in entrants}
     for _ in range(rounds):

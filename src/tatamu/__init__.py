@@ -1,7 +1,7 @@
 """Train, run and explain convolutional networks."""
 
 from tatamu import nn, optim
-from tatamu.api import Classifier, Prediction, explore, fit, load
+from tatamu.api import Classifier, Prediction, explore, fit, load, quantize
 from tatamu.data.preprocessing import Preprocessing
 from tatamu.errors import (
     DataError,
@@ -39,5 +39,6 @@ __all__ = [
     "load_onnx",
     "nn",
     "optim",
+    "quantize",
     "save_onnx",
 ]

@@ -4,5 +4,6 @@ from tatamu.api.classifier import Classifier, Prediction
 from tatamu.api.exploring import explore
 from tatamu.api.fitting import fit
 from tatamu.api.loading import load
+from tatamu.api.quantising import quantize
 
-__all__ = ["Classifier", "Prediction", "explore", "fit", "load"]
+__all__ = ["Classifier", "Prediction", "explore", "fit", "load", "quantize"]

@@ -73,7 +73,7 @@ class Classifier(Model):
         return cls(*parts, temperature=model.temperature, views=model.views, **asdict(engine))
 
     @property
-    def _scorer(self) -> Scorer:
+    def scorer(self) -> Scorer:
         if self.views not in self._scorers:
             self._scorers[self.views] = Scorer.of(self, self.engine)
         return self._scorers[self.views]
@@ -95,7 +95,7 @@ class Classifier(Model):
         if not 0 <= min_confidence <= 1:
             raise SettingError(f"min_confidence must be from 0 to 1, not {min_confidence}.")
         for paths, batch in self._batches(images, on_error):
-            chances = probabilities(self._checked(self._scorer.of_batch(batch)), self.temperature)
+            chances = probabilities(self._checked(self.scorer.of_batch(batch)), self.temperature)
             ranks = np.argsort(-chances, axis=1, kind="stable")[:, :top]
             best = np.take_along_axis(chances, ranks, axis=1)
             for path, numbers, values in zip(paths, ranks.tolist(), best.tolist(), strict=True):
@@ -207,7 +207,7 @@ class Classifier(Model):
         dataset = Dataset(data, reporter := Reporter(progress))
         examples = dataset.read(dataset.split_to_score(), self.preprocessing, self.engine.cores)
         examples, rows = examples.numbered_as(self.classes), np.arange(len(examples))
-        batches = self._scorer.in_batches(examples, rows, reporter, batch_size=size)
+        batches = self.scorer.in_batches(examples, rows, reporter, batch_size=size)
         answers = np.concatenate([self._checked(scores).argmax(1) for scores in batches])
         result = Evaluation.of(self.classes, examples.labels, answers)
         return replace(result, left_out=tuple(examples.photos.notes)) if examples.photos else result

@@ -56,7 +56,10 @@ def explore(
     if "guessed" in notes:
         reporter.warn(f"{title} does not state its preprocessing. The page says what was assumed.")
 
-    gallery = None if data is None else _gallery(Dataset(data, reporter), opened, engine)
+    most = max(1, min(GALLERY_IMAGES, GALLERY_VALUES // size_of(opened.preprocessing.shape)))
+    gallery = None
+    if data is not None:
+        gallery = Dataset(data, reporter).sample(opened.preprocessing, engine.cores, most)
     if image is None and opened.preprocessing.is_digit:
         image = _picture_of_a_seven()
     if image is not None:
@@ -102,15 +105,6 @@ def _usual_preprocessing(shape: Shape) -> Preprocessing:
 def _numbered(network: Module, preprocessing: Preprocessing) -> Model:
     scores = Anatomy.of(network, preprocessing.shape).scores
     return Model(network, class_names(range(scores.shape[1] if scores else 0)), preprocessing)
-
-
-def _gallery(dataset: Dataset, model: Model, engine: Engine) -> Array:
-    steps = model.preprocessing
-    most = max(1, min(GALLERY_IMAGES, GALLERY_VALUES // size_of(steps.shape)))
-    split = "train" if dataset.has("train") else dataset.split_to_score()
-    examples = dataset.read(split, steps, engine.cores, most)
-    rows = np.arange(0, len(examples), -(-len(examples) // most))
-    return steps.standardise(examples.images[rows], steps.white_of(examples.images))
 
 
 def _picture_of_a_seven() -> Any:

@@ -11,6 +11,8 @@ from tatamu.passes.simplify import simplify
 
 __all__ = ["Engine", "OnPause", "Program", "typical_batch"]
 
+PRECISIONS = ("float32", "bfloat16", "int8")
+
 
 @dataclass(frozen=True)
 class Engine:
@@ -23,8 +25,10 @@ class Engine:
     def __post_init__(self) -> None:
         if self.device != "reference" and str(self.device).partition(":")[0] != "cpu":
             raise SettingError(f'device must be "cpu" or "reference", not {self.device!r}.')
-        if self.precision != "float32":
-            raise SettingError(f'precision must be "float32", not {self.precision!r}.')
+        if self.precision not in PRECISIONS:
+            raise SettingError(
+                f"precision must be {', '.join(PRECISIONS)}, not {self.precision!r}."
+            )
         if self.threads is not None:
             whole_number("threads", self.threads, most=1024)
 
@@ -35,12 +39,17 @@ class Engine:
 
     def build(self, graph: Graph, batch: int) -> Program:
         """A program for any batch size, which is at its best near `batch`."""
+        if self.precision == "int8" and all(node.op != "to_int8" for node in graph.nodes):
+            raise SettingError(
+                "int8 is for running a quantised model. Make one first, from a trained model and"
+                " some of its data: tatamu quantize, or tatamu.quantize."
+            )
         if self.device == "reference":
             return ReferenceProgram(graph)
         from tatamu.backends.cpu import CpuProgram, find_target  # loads LLVM
 
         target = find_target(self.device.partition(":")[2])
-        return CpuProgram(simplify(graph), target, batch, self.cores)
+        return CpuProgram(simplify(graph), target, batch, self.cores, self.precision)
 
 
 def typical_batch(batch: int) -> int:

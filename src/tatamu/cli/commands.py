@@ -11,6 +11,7 @@ import click
 
 import tatamu
 from tatamu.api.loading import network_and_shape
+from tatamu.api.quantising import compare
 from tatamu.backends import Engine
 from tatamu.cli import printing
 from tatamu.data.folders import is_picture, picture_files
@@ -18,6 +19,7 @@ from tatamu.data.sources import SHIPPED, Dataset
 from tatamu.errors import DataError, SettingError
 from tatamu.explain.profile import profile
 from tatamu.explain.summary import summarise
+from tatamu.progress import Reporter
 from tatamu.training.run_folder import MODEL, REPORT, default_folder
 
 PATH = click.Path(path_type=Path, readable=False)  # tatamu names what it cannot read, and goes on
@@ -38,7 +40,7 @@ def engine_options(command: Callable[..., None]) -> Callable[..., None]:
             "--device", default="cpu", help="cpu, a target such as cpu:avx2, or reference."
         ),
         click.option("--threads", type=int, help="By default, one for each core."),
-        click.option("--precision", default="float32", help="The arithmetic."),
+        click.option("--precision", default="float32", help="float32, or bfloat16 for 16 bits."),
     ):
         command = option(command)
     return command
@@ -225,4 +227,28 @@ def export(model: str, out: Path, weights: str | None) -> None:
     if out.suffix.lower() != ".onnx" or out.resolve() == Path(model).resolve():
         raise SettingError(f"Cannot export to {out}. Name a new file that ends in .onnx.")
     tatamu.load(model, weights=weights or True).save(out)
+    printing.line(f"Saved {out}")
+
+
+@app.command()
+@click.argument("model")
+@click.argument("data")
+@click.option("--out", type=PATH, default="model-int8.safetensors", help="The model file to write.")
+@weights_option
+@click.option("--threads", type=int, help="By default, one for each core.")
+@click.option("--device", default="cpu", help="cpu, or a target such as cpu:avx2.")
+def quantize(model: str, data: str, out: Path, weights: str | None, **engine: Any) -> None:
+    """Make a model smaller and faster, in int8, and say what that costs in accuracy.
+
+    It is calibrated on DATA's training split, and measured as by evaluate.
+    """
+    original = tatamu.load(model, weights=weights or True, **engine)
+    if out.resolve() in (
+        Path(model).resolve(),
+        Path(model, MODEL).resolve(),
+    ) or out.suffix.lower() not in (".safetensors", ".onnx"):
+        raise SettingError(f"Cannot write to {out}. Name a new .safetensors or .onnx file.")
+    smaller = tatamu.quantize(original, data, **engine)
+    printing.before_and_after(*compare([original, smaller], data, Reporter()))
+    smaller.save(out)
     printing.line(f"Saved {out}")

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tatamu.api import Prediction
+from tatamu.api.quantising import Figures
 from tatamu.errors import TatamuError
 from tatamu.explain.profile import KernelTime
 from tatamu.explain.summary import Row
@@ -63,6 +64,22 @@ def evaluation(result: Evaluation, as_json: bool) -> None:
         print("\nEach row is a true class, and each column is the answer given.")
         rows = zip(result.classes, result.confusion, strict=True)
         table([["", *result.classes], *([name, *map(str, counts)] for name, counts in rows)])
+
+
+def before_and_after(before: Figures, after: Figures) -> None:
+    rows = [
+        [
+            name,
+            "-" if each.accuracy is None else f"{each.accuracy:.2%}",
+            f"{each.agreement:.2%}",
+            f"{each.file_bytes / 1e6:.2f}",
+            f"{each.seconds * 1e3:.3g}",
+        ]
+        for name, each in (("float32", before), ("int8", after))
+    ]
+    table([[f"{after.count:,} images", "Accuracy", "Same answer", "MB", "ms an image"], *rows])
+    if (before.accuracy or 0) - (after.accuracy or 0) > 0.01:
+        line("That loses more than one point of accuracy. --precision bfloat16 loses less.")
 
 
 def _percent(share: float | None) -> str:

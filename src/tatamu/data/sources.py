@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from tatamu.data.catalogue import PUBLIC_SETS, PublicSet
 from tatamu.data.download import fetch
 from tatamu.data.examples import Examples, class_names, from_arrays, from_names, some
@@ -14,6 +16,7 @@ from tatamu.data.packed import SHIPPED_FOLDER, by_split, packed_files, read_pack
 from tatamu.data.preprocessing import Preprocessing
 from tatamu.data.tables import list_table
 from tatamu.errors import DataError
+from tatamu.graph import Array
 from tatamu.progress import SILENT, Reporter
 
 Source: TypeAlias = str | os.PathLike[str] | tuple[Any, Any]
@@ -113,6 +116,14 @@ class Dataset:
         entries = self.listing.of(split, "validation" if split == "train" else split)
         entries = entries[:: -(-len(entries) // (most or len(entries)))]
         return read_photos(self.listing, entries, preprocessing, threads, self._reporter)
+
+    def sample(self, steps: Preprocessing, threads: int, most: int) -> Array:
+        """Preprocessed images from all over the training split, if there is one."""
+        examples = self.read(
+            "train" if self.has("train") else self.split_to_score(), steps, threads, most
+        )
+        rows = np.arange(0, len(examples), -(-len(examples) // most))
+        return steps.standardise(examples.images[rows], steps.white_of(examples.images))
 
 
 def _holds_data(folder: Path) -> bool:

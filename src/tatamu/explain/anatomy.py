@@ -8,9 +8,7 @@ from tatamu.graph import Graph, Node, Shape
 from tatamu.nn.executable import Executable
 from tatamu.nn.module import Module, layer_graph
 from tatamu.nn.tracing import Trace
-from tatamu.passes.lowering import lower
-
-ONLY_IN_TRAINING = ("dropout", "aux_loss", "detach")
+from tatamu.passes.lowering import for_inference, lower
 
 
 @dataclass(frozen=True)
@@ -21,8 +19,7 @@ class Anatomy:
     @classmethod
     def of(cls, network: Module, image_shape: Shape, batch: int = 1) -> "Anatomy":
         traced = layer_graph(network, (batch, *image_shape))
-        graph = traced.graph.rewrite(lambda n: n.inputs[0] if n.op in ONLY_IN_TRAINING else None)
-        return cls(graph, traced.trace)
+        return cls(for_inference(traced.graph), traced.trace)
 
     def downstream(self, start: Node) -> list[Node]:
         """`start` and all that depends on it, in running order."""

@@ -126,6 +126,8 @@ def _heat(
     """For every class, or as many of the likeliest as there is room for."""
     if anatomy.scores is None or (layer := grad_cam.last_maps(anatomy)) is None:
         return None
+    if any(node.op == "quantise" for node in anatomy.layers):  # which has no gradient
+        return None
     most = max(1, MOST_HEAT_VALUES // (layer.shape[2] * layer.shape[3]))
     classes = np.argsort(-scores, kind="stable")[:most].tolist()
     at_once = min(len(classes), 50)

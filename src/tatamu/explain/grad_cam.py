@@ -89,7 +89,12 @@ def _slopes(anatomy: Anatomy, crossing: Sequence[Node]) -> Graph:
     picks = Node("input", (), anatomy.scores.shape)
     inputs = (*(new[node] for node in crossing), picks)
     graph = lower(Graph(inputs, (total(mul(new[anatomy.scores], picks)),)))
-    ((_, gradient),) = backward(graph.outputs[0], graph.inputs[:1])
+    if (
+        gradient := dict(backward(graph.outputs[0], graph.inputs[:1])).get(graph.inputs[0])
+    ) is None:
+        raise SettingError(
+            "Grad-CAM needs gradients, which a quantised model lacks. Use its original."
+        )
     return Graph(graph.inputs, (mean(gradient, dim=(2, 3)),))
 
 

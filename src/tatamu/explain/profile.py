@@ -43,7 +43,8 @@ def profile(network: Module, input_shape: Shape, batch: int, engine: Engine) -> 
             ),
             kernel.algorithm or kernel.first.op.replace("_", " "),
             seconds,
-            kernel.multiply_adds(batch) / seconds / peak or None,
+            kernel.multiply_adds(batch) / seconds / peak / program.target.speed(kernel.element)
+            or None,
         )
         for kernel, seconds in times.items()
     ]

@@ -44,7 +44,7 @@ def logits(output: object) -> Tensor:
 
 
 class Scores(Module):
-    """A network's logits, averaged over views and divided by a temperature. Its parts keep their names."""
+    """A network's logits, averaged over views, over a temperature. Its parts keep their names."""
 
     def __init__(self, network: Module, temperature: float = 1.0, views: Views = ()) -> None:
         self.network, self.temperature, self.views = network, temperature, views

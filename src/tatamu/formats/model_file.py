@@ -19,12 +19,13 @@ from tatamu.formats.model import Model
 from tatamu.graph import BATCH, Array, Graph, Node, Shape
 from tatamu.nn.module import Module, layer_graph
 from tatamu.nn.specialise import Traced
-from tatamu.nn.tensor import Buffer, Parameter
+from tatamu.nn.tensor import Buffer, Levels, Parameter
 from tatamu.nn.weights import Weight
 from tatamu.ops import OPS, constant
 from tatamu.ops.record import check_size
 
 FORMAT = 2  # 1 had no temperature, views or reduced decoding
+KINDS: dict[str, type[Weight]] = {"parameter": Parameter, "levels": Levels, "buffer": Buffer}
 
 
 def storable_graph(network: Module, *shapes: Shape) -> Traced:
@@ -48,7 +49,7 @@ def save_model(
 ) -> None:
     traced = storable_graph(model.network, model.preprocessing.shape)
     weights = dict(model.network.named_weights()) | traced.trace.weights
-    arrays = {name: weight.data for name, weight in weights.items()}
+    arrays = {name: weight.stored() for name, weight in weights.items()}
     description = {
         "format": FORMAT,
         "classes": model.classes,
@@ -56,7 +57,7 @@ def save_model(
         "temperature": model.temperature,
         "views": model.views,
         "weights": {
-            name: "parameter" if isinstance(weight, Parameter) else "buffer"
+            name: next((kind for kind in KINDS if isinstance(weight, KINDS[kind])), "buffer")
             for name, weight in weights.items()
         },
         "graph": _describe(traced.graph, arrays) | {"fixed_size": traced.trace.reads_size},
@@ -125,8 +126,7 @@ def reading(path: Path) -> Iterator[tuple[Any, dict[str, Array]]]:
 
 def model_from(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> Model:
     kinds = description["weights"]
-    classes: dict[str, type[Weight]] = {"parameter": Parameter, "buffer": Buffer}
-    weights = {name: classes[kind](arrays[name]) for name, kind in kinds.items()}
+    weights = {name: KINDS[kind](arrays[name]) for name, kind in kinds.items()}
     nodes: list[Node] = []
 
     def earlier(number: int) -> Node:
@@ -141,7 +141,9 @@ def model_from(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> M
                 node = constant(arrays[entry["name"]])
             case "weight":
                 name = entry["name"]
-                node = Node(kinds[name], (), weights[name].shape, {"name": name})
+                node = Node(
+                    kinds[name].replace("levels", "buffer"), (), weights[name].shape, {"name": name}
+                )
             case op if op in OPS and OPS[op].samples:
                 node = OPS[op](*map(earlier, entry["inputs"]), **_tuples(entry["attrs"]))
                 node = dataclasses.replace(node, path=entry["path"])

@@ -38,6 +38,9 @@ class Graph:
     outputs: tuple[Node, ...]
     updates: Mapping[Node, Node] = field(default_factory=dict)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Graph:
+        return self  # it never changes, and copying it would recurse as deep as the network
+
     @cached_property
     def nodes(self) -> list[Node]:
         """Every node, in running order."""

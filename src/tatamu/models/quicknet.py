@@ -16,7 +16,8 @@ from tatamu.nn.tensor import Result
 def _norm(channels: int) -> nn.Module:
     """A learnt scale would only repeat what the next filters can do."""
     norm = nn.BatchNorm2d(channels, momentum=0.4)
-    norm.weight.frozen = True
+    for name, parameter in norm.named_parameters():
+        parameter.frozen = name == "weight"
     return norm
 
 

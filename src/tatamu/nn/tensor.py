@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tatamu.errors import ShapeError, TatamuError
-from tatamu.graph import BATCH, Node, at_batch, show
+from tatamu.graph import BATCH, Array, Node, at_batch, show
 from tatamu.nn.eager import run_now
 from tatamu.nn.executable import as_numbers
 from tatamu.nn.tracing import Trace, current_trace, note_size_read
@@ -212,6 +212,13 @@ class Parameter(Arithmetic, Weight):
 
 class Buffer(Arithmetic, Weight):
     """A weight that is saved with the network but has no gradient."""
+
+
+class Levels(Buffer):
+    """Quantised weights: whole numbers from -128 to 127, which files hold as bytes."""
+
+    def stored(self) -> Array:
+        return np.rint(self.data).clip(-128, 127).astype(np.int8)
 
 
 class OpenBatch:

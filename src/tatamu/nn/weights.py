@@ -70,6 +70,10 @@ class Weight:
             raise ShapeError(f"Cannot put {show(array.shape)} in a weight of {show(self.shape)}.")
         self.version = Version(array)
 
+    def stored(self) -> Array:
+        """As it goes into a file."""
+        return self.data
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.data, dtype, copy=copy)
 

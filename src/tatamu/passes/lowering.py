@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from tatamu.errors import ShapeError
+from tatamu.errors import SettingError, ShapeError
 from tatamu.graph import Graph, Node
 from tatamu.ops import OPS, Composite
 from tatamu.ops.record import Training
@@ -21,8 +21,18 @@ def lower(graph: Graph, keep: Callable[[Node], bool] = lambda node: False) -> Gr
     return graph
 
 
+def for_inference(graph: Graph) -> Graph:
+    """The layer graph, without the layers that act only in training."""
+    passing = ("dropout", "aux_loss", "detach")
+    return graph.rewrite(lambda node: node.inputs[0] if node.op in passing else None)
+
+
 def lower_for_training(graph: Graph, frozen: Collection[str]) -> Graph:
     """It gains one input, the key for its noise, and updates of the buffers that are not frozen."""
+    if any(node.op == "dequantise_weights" for node in graph.nodes):
+        raise SettingError(
+            "A quantised model cannot be trained. Train its original, and quantise that."
+        )
     training = Training(Node("input", (), ()), frozen)
 
     def rule(node: Node) -> Node | None:

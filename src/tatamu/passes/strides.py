@@ -38,11 +38,11 @@ def in_blocks(window: Sliding) -> tuple[Sliding, Cut, Cut]:
     )
 
 
-def space_to_depth(x: Node, cuts: Sequence[Cut]) -> Node:
+def space_to_depth(x: Node, cuts: Sequence[Cut], fill: float = 0.0) -> Node:
     (n, c), (down, along) = x.shape[:2], cuts
     if down.block == along.block == 1:
         return x
-    x = embed(x, starts=_starts(cuts), steps=ONES, shape=(n, c, *_sides(cuts)), fill=0.0)
+    x = embed(x, starts=_starts(cuts), steps=ONES, shape=(n, c, *_sides(cuts)), fill=fill)
     blocks = view(x, shape=(n, c, down.count, down.block, along.count, along.block))
     deep = (n, down.block * along.block * c, down.count, along.count)
     return view(permute(blocks, dims=(0, 3, 5, 1, 2, 4)), shape=deep)

@@ -12,10 +12,12 @@ from tatamu.backends.cpu import costs
 from tatamu.backends.cpu.costs import Shapes, best_tile
 from tatamu.backends.cpu.dsl import ceil_div
 from tatamu.backends.cpu.kernels.weight_gradient import BLOCK_SIDE
-from tatamu.backends.cpu.targets import Target
+from tatamu.backends.cpu.kernels.winograd_int16 import longest_in_int16, units_of
+from tatamu.backends.cpu.precision import Quantised, share_conversions, to_bfloat16, words
+from tatamu.backends.cpu.targets import Element, Target
 from tatamu.graph import BATCH, Graph, Node, Shape, Sliding, at_batch, size_of
 from tatamu.ops import Kind, kind_of
-from tatamu.ops.elementwise import add
+from tatamu.ops.elementwise import add, div, mul, sub
 from tatamu.ops.movement import embed, extract, permute, view
 from tatamu.ops.reduction import reduce_max, reduce_sum
 from tatamu.ops.slicing import starts_of
@@ -27,12 +29,16 @@ GRADIENT_BLOCK, GRADIENT_CHUNK = 128, 48
 ONE_PIXEL = (Sliding(1, 1), Sliding(1, 1))
 
 
-def choose_algorithms(graph: Graph, target: Target, batch: int) -> Graph:
-    chooser = Chooser(target, batch, trains=bool(graph.updates))
+def choose_algorithms(graph: Graph, target: Target, batch: int, precision: str) -> Graph:
+    chooser = Chooser(target, batch, bool(graph.updates), is_16_bit=precision == "bfloat16")
     counts = _products_after(graph).values()
     after, depth = iter(counts), max(counts, default=0)
     # A rearranged input is made again for the weights' gradient: keeping it would cost memory.
-    return graph.rewrite(lambda node: chooser.rewrite(node, _longest_side(next(after), depth)))
+    graph = graph.rewrite(lambda node: chooser.rewrite(node, _longest_side(next(after), depth)))
+    if chooser.dot is Element.FLOAT32:
+        return graph
+    kept_for_gradients = (n.inputs[0] for n in graph.nodes if n.op == "normalise")
+    return share_conversions(graph, [x for x in kept_for_gradients if len(x.shape) == 4])
 
 
 def _products_after(graph: Graph) -> dict[Node, int]:
@@ -51,8 +57,11 @@ def _longest_side(products_after: int, depth: int) -> int:
 
 
 class Chooser:
-    def __init__(self, target: Target, batch: int, trains: bool) -> None:
+    def __init__(self, target: Target, batch: int, trains: bool, is_16_bit: bool) -> None:
         self.target, self.lanes, self.batch, self.trains = target, target.lanes, batch, trains
+        self.is_16_bit = is_16_bit
+        has_bfloat16 = is_16_bit and target.speed(Element.BFLOAT16)
+        self.dot = Element.BFLOAT16 if has_bfloat16 else Element.FLOAT32  # for direct products
 
     def rewrite(self, node: Node, longest_side: int) -> Node | None:
         if node.op == "reduce_sum":
@@ -80,17 +89,69 @@ class Chooser:
         is_large = size_of(filters) > self.target.cache
         if groups > 1 and made % self.lanes:
             return replace(node, op=f"narrow_{op}")
-        if node.op == "dense" and is_large and images == 1 and not self.trains:
-            return replace(node, op="sparse_dense")
+        if (quantised := Quantised.of(node)) and (exact := self._in_int8(node, quantised, shapes)):
+            return exact
+        if self._skips_zeros(node, shapes):
+            x, w = node.inputs
+            w = to_bfloat16(w) if self.dot is Element.BFLOAT16 else w
+            return Node("sparse_dense", (x, w), node.shape)
         if node.op == "dense_input_grad" and is_large and 4 <= images <= 128:
             # Along the batch, the weights are read as they lie and need not be transposed.
             return self._direct(replace(node, op=op), shapes, groups, along_batch=True)
+        dot = self._dot_for(node, shapes, groups)
         if len(filters) == 2 or groups > 1:
-            return self._direct(replace(node, op=op), shapes, groups, along_batch=False)
+            return self._direct(replace(node, op=op), shapes, groups, dot=dot)
         if self._fills_lanes_better(shapes):
             return self._direct(node, shapes, groups, along_batch=True)
-        transformed = self._winograd(node, shapes, longest_side)
-        return transformed or self._direct(node, shapes, groups, along_batch=False)
+        in_16_bits = self.is_16_bit or quantised is not None
+        transformed = self._winograd(node, shapes, longest_side, dot, in_16_bits)
+        return transformed or self._direct(node, shapes, groups, dot=dot)
+
+    def _skips_zeros(self, node: Node, shapes: Shapes) -> bool:
+        is_large = shapes.channels * shapes.filters > self.target.cache
+        return node.op == "dense" and is_large and shapes.images == 1 and not self.trains
+
+    def _dot_for(self, node: Node, shapes: Shapes, groups: int) -> Element:
+        """Weights that change at every step must be used often enough to pay for rounding them."""
+        uses = shapes.images * math.prod(window.count for window in shapes.windows)
+        depth = shapes.filters if node.op.endswith("input_grad") else shapes.channels
+        is_gradient = node.op.endswith("weight_grad")
+        suits = depth > FEW_CHANNELS and (groups == 1 or not (is_gradient or depth % 2))
+        return self.dot if suits and (uses >= 64 or not self.trains) else Element.FLOAT32
+
+    def _in_int8(self, node: Node, operands: Quantised, shapes: Shapes) -> Node | None:
+        """The product of the levels, in whole numbers, and then scaled."""
+        x, w, groups = operands.levels, operands.weight_levels, node.attrs.get("groups", 1)
+        if self._skips_zeros(node, shapes):
+            sums = Node("sparse_dense", (node.inputs[0], w), node.shape)
+            return mul(sums, view(operands.weight_scales, shape=w.shape[:1]))
+        may_overflow = size_of(w.shape[1:]) * 255 * 128 >= 2**31
+        if not self.target.speed(Element.INT8) or may_overflow or (groups > 1 and w.shape[1] % 4):
+            return None
+        is_plain = len(w.shape) == 4 and groups == 1
+        if is_plain and (
+            self._fills_lanes_better(shapes) or self._winograd(node, shapes, 8, Element.INT8, True)
+        ):
+            return None  # another way is faster, on the values that the levels stand for
+
+        by_channel = w.shape[:1] + (1,) * (len(w.shape) - 2)
+        offset = mul(
+            reduce_sum(w, axes=tuple(range(1, len(w.shape))), keepdims=False), operands.zero
+        )
+        windows = shapes.windows
+        if (
+            x.shape[1] <= FEW_CHANNELS
+            and len(x.shape) == 4
+            and all(s.dilation == 1 for s in windows)
+        ):
+            windows, image_cuts, filter_cuts = zip(*map(in_blocks, windows), strict=True)
+            x, w = space_to_depth(x, image_cuts, operands.zero), space_to_depth(w, filter_cuts)
+        if operands.zero:  # padding is at that level too
+            x, windows = _pad_ahead(x, windows, operands.zero)
+        shapes = replace(shapes, channels=w.shape[1], windows=windows)
+        sums = self._direct(Node("conv", (x, w), node.shape), shapes, groups, dot=Element.INT8)
+        scales = view(mul(operands.weight_scales, operands.scale), shape=by_channel)
+        return mul(sub(sums, view(offset, shape=by_channel)) if operands.zero else sums, scales)
 
     def _join(self, node: Node) -> Node:
         """Whole vectors of channels are written straight into place by whoever makes them.
@@ -117,7 +178,14 @@ class Chooser:
         is_narrow = max(shapes.channels, shapes.filters) <= 32
         return is_narrow and min(inputs, filled(shapes.filters)) < 0.8 * filled(shapes.images)
 
-    def _direct(self, node: Node, shapes: Shapes, groups: int, along_batch: bool) -> Node:
+    def _direct(
+        self,
+        node: Node,
+        shapes: Shapes,
+        groups: int,
+        along_batch: bool = False,
+        dot: Element = Element.FLOAT32,
+    ) -> Node:
         (first, second), windows = node.inputs, tuple(shapes.windows)
         is_backward = node.op == "conv_input_grad"
         if not is_backward and first.shape[1] <= FEW_CHANNELS:
@@ -127,9 +195,14 @@ class Chooser:
             shapes.channels if is_backward else shapes.filters, 1 if along_batch else self.lanes
         )
         pixels = images * math.prod(window.count for window in windows)
-        tile = best_tile(self.target, pixels, columns, exact=groups > 1)
+        tile = best_tile(self.target.for_dots_of(dot), pixels, columns, exact=groups > 1)
         attrs = {"windows": windows, "groups": groups, "along_batch": along_batch, "tile": tile}
+        if dot is not Element.FLOAT32:
+            attrs["dot"] = dot
+            first = to_bfloat16(first) if dot is Element.BFLOAT16 else first
         if node.op != "conv_weight_grad":
+            if dot is not Element.FLOAT32:
+                second = words(second, dot, axis=0 if is_backward else 1)
             return Node(f"direct_{node.op}", (first, second), node.shape, attrs)
 
         # The gradient is laid out in the forward pass's panels, so that the update can join it.
@@ -140,23 +213,41 @@ class Chooser:
         )
         # Enough slices for 16 items, as long as each has a line and some dozens of pixels.
         slices = max(1, min(ceil_div(16, blocks), images * windows[0].count, pixels // 48))
+        if dot is Element.BFLOAT16:
+            attrs["tile"] = best_tile(self.target, shapes.channels, columns)
+            inputs = first, to_bfloat16(second)
+            return _in_slices("direct_paired_conv_weight_grad", inputs, node.shape, attrs, slices)
         return _in_slices("direct_conv_weight_grad", (first, second), node.shape, attrs, slices)
 
-    def _winograd(self, node: Node, shapes: Shapes, longest_side: int) -> Node | None:
-        """A strided layer first becomes one of stride 1, over blocks of its input."""
+    def _winograd(
+        self, node: Node, shapes: Shapes, longest_side: int, rival: Element, in_16_bits: bool
+    ) -> Node | None:
+        """A strided layer first becomes one of stride 1, over blocks of its input.
+
+        None where direct convolution in the type `rival` would be about as fast.
+        """
         first, second = node.inputs
         windows, image_cuts, filter_cuts = zip(*map(in_blocks, shapes.windows), strict=True)
         longest = max(window.taps for window in windows)
         if any(window.dilation > 1 for window in shapes.windows) or not 1 < longest < longest_side:
             return None
-        direct = costs.direct_cycles(shapes, self.target)
+        direct = costs.direct_cycles(shapes, self.target, rival)
         block = math.prod(cut.block for cut in image_cuts)
         shapes = replace(shapes, channels=shapes.channels * block, windows=windows)
         if node.op == "conv_input_grad":
             shapes = Shapes(
                 shapes.images, shapes.filters, shapes.channels, tuple(map(_reversed, windows))
             )
-        tiling = costs.best_tiling(shapes, self.target, 3 if self.trains else 1, longest_side)
+        sides = {Element.FLOAT32: longest_side}
+        if in_16_bits and self.target.speed(Element.INT16) and node.op != "conv_weight_grad":
+            sides[Element.INT16] = longest_in_int16(shapes.channels)
+        passes = 3 if self.trains else 1
+        tilings = (
+            costs.best_tiling(shapes, self.target, passes, side, element)
+            for element, side in sides.items()
+            if longest < side
+        )
+        tiling = min(tilings, key=lambda tiling: tiling.cycles)
         # Blocks must be rearranged, and multiply the filters' size. They have to gain more.
         is_bloated = block > 1 and tiling.cells * shapes.channels * shapes.filters > 2**23
         if tiling.cycles > (0.9 if block == 1 else 0.8) * direct or is_bloated:
@@ -174,13 +265,19 @@ class Chooser:
 
     def _transformed(self, x: Node, w: Node, shapes: Shapes, tiling: costs.Tiling) -> Node:
         vectors = ceil_div(shapes.filters, self.lanes)
-        tile = best_tile(self.target, tiling.count, vectors, tallest=14)
-        attrs = {"windows": shapes.windows, "outputs": tiling.outputs, "tile": tile}
+        tile = best_tile(self.target.for_dots_of(tiling.element), tiling.count, vectors, tallest=14)
+        attrs: dict[str, Any] = {"windows": shapes.windows, "outputs": tiling.outputs, "tile": tile}
         sides = ceil_div(vectors, tile[1]), tiling.cells, shapes.channels, tile[1] * self.lanes
         filters = Node("winograd_filters", (w,), sides, attrs)
         chunk = costs.chunk_of(tiling, shapes, tile, self.target)
         shape = (x.shape[0], shapes.filters, *(window.count for window in shapes.windows))
-        return Node("winograd_conv", (x, filters), shape, attrs | {"chunk": chunk})
+        if tiling.element is Element.FLOAT32:
+            return Node("winograd_conv", (x, filters), shape, attrs | {"chunk": chunk})
+        units = units_of(filters, axis=2)
+        half = ceil_div(shapes.channels, 2 * self.lanes) * self.lanes
+        paired = words(mul(filters, div(1, units)), Element.INT16, axis=2, apart=half)
+        attrs = attrs | {"chunk": chunk, "dot": Element.INT16}
+        return Node("winograd_conv_int16", (x, paired, units), shape, attrs)
 
     def _transformed_gradient(
         self, x: Node, dy: Node, shapes: Shapes, tiling: costs.Tiling
@@ -229,12 +326,17 @@ def _sum_line_by_line(node: Node) -> Node | None:
     return reduce_sum(reduce_sum(x, axes=axes[1:], keepdims=True), **node.attrs)
 
 
-def _pad_ahead(x: Node, windows: tuple[Sliding, ...]) -> tuple[Node, tuple[Sliding, ...]]:
+def _pad_ahead(
+    x: Node, windows: tuple[Sliding, ...], fill: float = 0.0
+) -> tuple[Node, tuple[Sliding, ...]]:
     if not any(window.overhangs for window in windows):
         return x, windows
-    padded = tuple(replace(w, size=w.before + w.size + w.after, before=0, after=0) for w in windows)
+    sizes = (max(w.before + w.size, (w.count - 1) * w.stride + w.span) for w in windows)
+    padded = tuple(
+        replace(w, size=n, before=0, after=0) for w, n in zip(windows, sizes, strict=True)
+    )
     starts, shape = (0, 0, *(w.before for w in windows)), (*x.shape[:2], *(w.size for w in padded))
-    return embed(x, starts=starts, steps=(1, 1, 1, 1), shape=shape, fill=0.0), padded
+    return embed(x, starts=starts, steps=(1, 1, 1, 1), shape=shape, fill=fill), padded
 
 
 def _reversed(window: Sliding) -> Sliding:

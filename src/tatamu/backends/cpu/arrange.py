@@ -11,6 +11,7 @@ from functools import cached_property
 from tatamu.backends.cpu.algorithms import FEW_CHANNELS
 from tatamu.backends.cpu.dsl import ceil_div
 from tatamu.backends.cpu.layout import Layout
+from tatamu.backends.cpu.precision import element_of
 from tatamu.graph import BATCH, Graph, Node, size_of
 from tatamu.ops import Kind, kind_of
 from tatamu.ops.elementwise import copy
@@ -25,6 +26,7 @@ FAMILIES = {
     "narrow": Kind.WINDOW,
     "assembled": Kind.PRODUCT,
 }
+OWN_KINDS = {"to_bfloat16": Kind.ELEMENTWISE, "words": Kind.VIEW}
 SPARSE_ROW = 2048  # floats of weights that lie together: enough for memory to reach full speed
 
 
@@ -62,7 +64,7 @@ class Arrangement:
         return _kind(node) is Kind.PRODUCT or node.op == "pause" or "across" in node.attrs
 
     def stands_alone(self, node: Node) -> bool:
-        return node.op in ("pause", "assembled")
+        return node.op in ("pause", "assembled", "winograd_filters")
 
     def same_loops(self, a: Node, b: Node) -> bool:
         is_alike = a.shape == b.shape and self.layouts[a] == self.layouts[b]
@@ -103,11 +105,14 @@ def arrange(graph: Graph, lanes: int) -> Arrangement:
                 layouts.setdefault(source, layout)
     for weight, value in graph.updates.items():
         layouts[value] = layouts[weight]
+    for node in set(graph.nodes).difference(graph.updates.values()):
+        if layouts[node].blocked is not None:
+            layouts[node] = replace(layouts[node], element=element_of(node))
     return _mark_sums_across_lanes(graph, layouts)
 
 
 def _kind(node: Node) -> Kind:
-    return FAMILIES.get(node.op.partition("_")[0]) or kind_of(node)
+    return FAMILIES.get(node.op.partition("_")[0]) or OWN_KINDS.get(node.op) or kind_of(node)
 
 
 def _follow_inputs(graph: Graph, lanes: int) -> tuple[Graph, dict[Node, Layout]]:
@@ -128,8 +133,10 @@ def _follow_inputs(graph: Graph, lanes: int) -> tuple[Graph, dict[Node, Layout]]
             layouts.update(dict.fromkeys([node, *node.inputs], Layout((0, 2, 3, 1), 1, lanes)))
         elif node.op.startswith(tuple(FAMILIES)):
             *needs, layout = _product_layouts(node, lanes)
-            node = replace(node, inputs=tuple(map(laid_out, node.inputs, needs)))
+            node = replace(node, inputs=tuple(map(laid_out, node.inputs, [*needs, None])))
             layouts[node] = layout
+        elif node.op == "words":
+            pass  # its product decides
         elif node.op in ("input", "pause"):
             layouts[node] = Layout.plain(node.shape)
         elif (inherited := _inherited(node, layouts)) is not None:
@@ -147,7 +154,7 @@ def _product_layouts(node: Node, lanes: int) -> tuple[Layout | None, Layout | No
     plain = Layout.plain(first.shape)
     if node.op == "winograd_filters":
         return None, None, plain
-    if node.op == "winograd_conv":
+    if node.op in ("winograd_conv", "winograd_conv_int16"):
         return images, None, images
     if node.op == "sparse_dense":
         vectors = ceil_div(node.shape[1], lanes)
@@ -161,7 +168,8 @@ def _product_layouts(node: Node, lanes: int) -> tuple[Layout | None, Layout | No
         transposed = None if along_batch else Layout((1, *pixels, 0), 1, width)
         return images, transposed if is_direct else filters, images
     # Few channels would leave vectors mostly empty, and a tile reads its rows one by one anyway.
-    x = plain if is_direct and not along_batch and first.shape[1] <= FEW_CHANNELS else images
+    is_few = first.shape[1] <= FEW_CHANNELS and "dot" not in node.attrs
+    x = plain if is_direct and not along_batch and is_few else images
     if not node.op.endswith("_weight_grad"):
         return x, filters, images
     if len(node.shape) == rank:

@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass
 
 from tatamu.backends.cpu.dsl import ceil_div
-from tatamu.backends.cpu.targets import Target
+from tatamu.backends.cpu.targets import Element, Target
 from tatamu.graph import Sliding
 
 FEW_ROWS = 64
@@ -72,12 +72,14 @@ class Shapes:
     windows: tuple[Sliding, ...]
 
 
-def direct_cycles(shapes: Shapes, target: Target) -> float:
+def direct_cycles(shapes: Shapes, target: Target, element: Element = Element.FLOAT32) -> float:
     pixels = shapes.images * math.prod(window.count for window in shapes.windows)
-    depth = shapes.channels * math.prod(window.taps for window in shapes.windows)
+    words = ceil_div(shapes.channels, element.per_word)
+    depth = words * math.prod(window.taps for window in shapes.windows)
     vectors = ceil_div(shapes.filters, target.lanes)
     tile = best_tile(target, pixels, vectors)
-    computing = ceil_div(pixels, tile[0]) * _row_of_tiles(target, tile, vectors) * depth
+    steps = depth * element.per_word / target.speed(element)
+    computing = ceil_div(pixels, tile[0]) * _row_of_tiles(target, tile, vectors) * steps
     return _overlapped(computing, depth * shapes.filters / MEMORY)
 
 
@@ -87,10 +89,11 @@ class Tiling:
     count: int  # of tiles
     cells: int  # of one tile, after its transform
     cycles: float
+    element: Element  # of its products
 
 
 def tiling_of(
-    outputs: tuple[int, int], shapes: Shapes, target: Target, filter_passes: float
+    outputs: tuple[int, int], shapes: Shapes, target: Target, filter_passes: float, element: Element
 ) -> Tiling:
     """For Winograd. Transformed filters pass through memory `filter_passes` times."""
     ins, outs = (ceil_div(n, target.lanes) for n in (shapes.channels, shapes.filters))
@@ -101,16 +104,25 @@ def tiling_of(
     step = ceil_div(count, tile[0]) * _row_of_tiles(target, tile, outs)
     loading = filter_passes * cells * shapes.channels * shapes.filters / MEMORY
     transforming = count * (cells * (4.0 * ins + 3.0 * outs) + 200)
-    cycles = _overlapped(step * (shapes.channels + 2) * cells, loading) + transforming
-    return Tiling(outputs, count, cells, cycles)
+    steps: float = shapes.channels + 2
+    if element is Element.INT16:
+        steps = ceil_div(ins, 2) * target.lanes * 2 / target.speed(element) + 5
+        transforming += count * cells * (1.5 * ins + 6)
+        loading *= 0.5 if filter_passes == 1 else 1.5  # they are made from those in float32
+    cycles = _overlapped(step * steps * cells, loading) + transforming
+    return Tiling(outputs, count, cells, cycles, element)
 
 
 @functools.lru_cache(256)
-def best_tiling(shapes: Shapes, target: Target, filter_passes: float, longest_side: int) -> Tiling:
+def best_tiling(
+    shapes: Shapes, target: Target, filter_passes: float, longest_side: int, element: Element
+) -> Tiling:
     """Larger tiles multiply less, but overhang the image more and have larger filters."""
     most = (min(w.count, longest_side + 1 - w.taps) if w.taps > 1 else 1 for w in shapes.windows)
     down, along = (range(1, side + 1) for side in most)
-    tilings = (tiling_of((a, b), shapes, target, filter_passes) for a in down for b in along)
+    tilings = (
+        tiling_of((a, b), shapes, target, filter_passes, element) for a in down for b in along
+    )
     return min(tilings, key=lambda tiling: tiling.cycles)
 
 

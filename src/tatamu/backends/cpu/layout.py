@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from tatamu.backends.cpu.dsl import (
     choose,
     varies,
 )
+from tatamu.backends.cpu.targets import Element
 from tatamu.graph import Array, Shape
 
 
@@ -40,6 +41,7 @@ class Layout:
     order: tuple[int, ...]
     blocked: int | None = None
     width: int = 1
+    element: Element = field(default=Element.FLOAT32, compare=False)  # any suits the same loops
 
     @classmethod
     def plain(cls, shape: Shape) -> Layout:
@@ -66,8 +68,9 @@ class Layout:
         return strides
 
     def size(self, shape: Shape) -> int:
+        """In floats."""
         extents: Any = self.extents(shape)
-        return math.prod(extents) * self.width
+        return ceil_div(math.prod(extents) * self.width, self.element.per_word)
 
     def pack(self, array: Array, memory: Array) -> None:
         if self.blocked is not None and (missing := -array.shape[self.blocked] % self.width):

@@ -27,8 +27,10 @@ class CpuProgram:
     """What follows from fixed weights alone, such as transformed filters, is computed only when
     they have changed."""
 
-    def __init__(self, graph: Graph, target: Target, batch: int, threads: int) -> None:
-        arranged, kernels = select_kernels(graph, target, batch)
+    def __init__(
+        self, graph: Graph, target: Target, batch: int, threads: int, precision: str
+    ) -> None:
+        arranged, kernels = select_kernels(graph, target, batch, precision)
         self.graph, self._layouts, self.target = arranged.graph, arranged.layouts, target
         self.threads = threads
         self._library = Library([function_of(kernel) for kernel in kernels], target)

@@ -1,6 +1,7 @@
 """A layer graph as an ONNX file. A layer with no twin in ONNX is lowered to parts that have one."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,10 @@ from onnx import TensorProto, helper, numpy_helper
 from tatamu.errors import ModelFileError
 from tatamu.files import save
 from tatamu.formats.model_file import storable_graph
-from tatamu.graph import Node, Shape, Sliding, Window, at_batch, size_of
+from tatamu.graph import Array, Node, Shape, Sliding, Window, at_batch, size_of
 from tatamu.nn import Module
 from tatamu.ops.patches import slide, tap_places
+from tatamu.ops.quantisation import PICKING, dequantise, quantise
 from tatamu.passes.lowering import lower
 
 OPSET, IR_VERSION = 17, 8  # old enough for runtimes that are years old
@@ -29,7 +31,7 @@ def write(
     network: Module, shapes: Sequence[Shape], metadata: Mapping[str, str], path: Path
 ) -> None:
     traced = storable_graph(network, *shapes)
-    graph, writer = lower(traced.graph, keep=_has_twin), Writer()
+    graph, writer = lower(traced.graph.rewrite(_picking_values), keep=_has_twin), Writer()
     names = dict(zip(graph.inputs, _numbered("input", len(graph.inputs)), strict=True))
     names |= {node: name for name, node in graph.weights.items()}
     for node in graph.nodes:
@@ -41,7 +43,7 @@ def write(
     def declared(name: str, node: Node) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(name, TensorProto.FLOAT, at_batch(node.shape, "batch"))
 
-    weights = {name: traced.trace.weights[name].data for name in graph.weights}
+    weights = {name: traced.trace.weights[name].stored() for name in graph.weights}
     if sum(array.nbytes for array in weights.values()) >= 2**31 - 2**24:
         raise ModelFileError("This network has over 2 GB of weights, the limit of one ONNX file.")
     model = helper.make_model(
@@ -63,6 +65,14 @@ def write(
 
 def _numbered(name: str, count: int) -> list[str]:
     return [name] if count == 1 else [f"{name}_{number}" for number in range(count)]
+
+
+def _picking_values(node: Node) -> Node | None:
+    """Runtimes look for each operator between a DequantizeLinear and a QuantizeLinear."""
+    if node.op not in PICKING or any(x.op != "quantise" for x in node.inputs):
+        return None
+    grid = node.inputs[0].attrs
+    return quantise(replace(node, inputs=tuple(dequantise(x, **grid) for x in node.inputs)), **grid)
 
 
 def _has_twin(node: Node) -> bool:
@@ -106,11 +116,14 @@ class Writer:
         self.nodes.append(helper.make_node(op_type, inputs, [name], name, **attributes))
         return name
 
+    def constant(self, array: Array) -> str:
+        return self.emit("Constant", value=numpy_helper.from_array(array))
+
     def floats(self, value: Any) -> str:
-        return self.emit("Constant", value=numpy_helper.from_array(np.asarray(value, np.float32)))
+        return self.constant(np.asarray(value, np.float32))
 
     def integers(self, value: Any) -> str:
-        return self.emit("Constant", value=numpy_helper.from_array(np.asarray(value, np.int64)))
+        return self.constant(np.asarray(value, np.int64))
 
     # Layers
 
@@ -181,6 +194,21 @@ class Writer:
 
     def _mean(self, node: Node, x: str, *, dim: Shape | None = None, keepdim: bool = False) -> str:
         return x if dim == () else self.emit("ReduceMean", x, axes=dim, keepdims=int(keepdim))
+
+    def _quantise(self, node: Node, x: str, **grid: Any) -> str:
+        return self.emit("QuantizeLinear", x, *self._grid(**grid))
+
+    def _dequantise(self, node: Node, x: str, **grid: Any) -> str:
+        return self.emit("DequantizeLinear", x, *self._grid(**grid))
+
+    def _grid(self, scale: float, zero: int) -> tuple[str, str]:
+        return self.floats(scale), self.constant(np.array(zero, np.uint8))
+
+    def _dequantise_weights(self, node: Node, levels: str, scales: str) -> str:
+        if (source := node.inputs[0]).op == "constant":
+            levels = self.constant(source.attrs["value"].astype(np.int8))
+        zeros = self.constant(np.zeros(node.shape[0], np.int8))
+        return self.emit("DequantizeLinear", levels, scales, zeros, axis=0)
 
     # Primitives
 

@@ -14,6 +14,7 @@ compiling, and an `Int` only when the code runs.
 
 from tatamu.backends.cpu.dsl.builder import Builder, Variable
 from tatamu.backends.cpu.dsl.memory import Pointer, Word
+from tatamu.backends.cpu.dsl.narrow import ROUNDER, add_dot, word_of
 from tatamu.backends.cpu.dsl.values import (
     Bool,
     Condition,
@@ -31,6 +32,7 @@ from tatamu.backends.cpu.dsl.values import (
 )
 
 __all__ = [
+    "ROUNDER",
     "Bool",
     "Builder",
     "Condition",
@@ -41,6 +43,7 @@ __all__ = [
     "Ramp",
     "Variable",
     "Word",
+    "add_dot",
     "all_of",
     "ceil_div",
     "choose",
@@ -48,4 +51,5 @@ __all__ = [
     "minimum",
     "unravel",
     "varies",
+    "word_of",
 ]

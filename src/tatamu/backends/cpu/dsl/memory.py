@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from tatamu.backends.cpu.dsl.emitter import F32, I32, I64, IR, POINTER, VOID
+from tatamu.backends.cpu.dsl.emitter import I32, I64, IR, POINTER, VOID, Emitter
+from tatamu.backends.cpu.dsl.narrow import narrowed, stored_type, widened
 from tatamu.backends.cpu.dsl.values import (
     Bool,
     Condition,
@@ -15,43 +16,59 @@ from tatamu.backends.cpu.dsl.values import (
     choose,
     lane_mask,
 )
+from tatamu.backends.cpu.targets import Element
 
-ALIGNMENT = 4  # users' arrays promise no more, and a CPU does not need the promise to be fast
+ALIGNMENT = 1  # a CPU needs no promise of more to be fast
 
 
 class Pointer(Value):
-    """The address of a float. A lane whose `mask` is false does not touch its own address."""
+    """The address of a number, which is read and written as a float whatever its `element`.
+
+    A lane whose `mask` is false does not touch its own address.
+    """
+
+    def __init__(self, k: Emitter, ir: IR, element: Element = Element.FLOAT32) -> None:
+        super().__init__(k, ir)
+        self.element, self._type = element, stored_type(element)
+
+    def to(self, element: Element) -> Pointer:
+        return Pointer(self.k, self.ir, element)
 
     def __add__(self, offset: Index) -> Pointer:
-        return Pointer(self.k, self.k.emit.gep(self.ir, [_raw(offset)], source_etype=F32))
+        address = self.k.emit.gep(self.ir, [_raw(offset)], source_etype=self._type)
+        return Pointer(self.k, address, self.element)
 
     def only_if(self, condition: Condition, otherwise: Pointer) -> Pointer:
         if not isinstance(condition, Bool):
             return self if condition else otherwise
-        return Pointer(self.k, self.k.emit.select(condition.ir, self.ir, otherwise.ir))
+        address = self.k.emit.select(condition.ir, self.ir, otherwise.ir)
+        return Pointer(self.k, address, self.element)
 
     def load(self, mask: Condition = True) -> Float:
+        k, vector = self.k, self.k.vector(self._type)
         if mask is True:
-            return Float(self.k, self.k.emit.load(self.ir, typ=self.k.vector(F32), align=ALIGNMENT))
-        k, vector = self.k, self.k.vector(F32)
-        name = f"masked.load.v{k.lanes}f32.p0"
-        return Float(k, k.intrinsic(name, vector, self.ir, lane_mask(k, mask), vector(None)))
+            return widened(k, k.emit.load(self.ir, typ=vector, align=ALIGNMENT), self.element)
+        name = f"masked.load.v{k.lanes}{self._type.intrinsic_name}.p0"
+        stored = k.intrinsic(name, vector, self.ir, lane_mask(k, mask), vector(None))
+        return widened(k, stored, self.element)
 
     def broadcast(self) -> Float:
-        """One float, in every lane."""
-        return Float(self.k, self.k.splat(self.k.emit.load(self.ir, typ=F32, align=ALIGNMENT)))
+        """One number, in every lane."""
+        stored = self.k.emit.load(self.ir, typ=self._type, align=ALIGNMENT)
+        return widened(self.k, self.k.splat(stored), self.element)
 
     def gather(self, offsets: Int, mask: Condition) -> Float:
-        """A float from its own offset for each lane: always possible, and the slowest way.
+        """A number from its own offset for each lane: always possible, and the slowest way.
 
         Masked lanes read offset 0. These are plain loads: on memory that is not in the cache,
         the gather instruction was four times slower.
         """
-        emit, safe, result = self.k.emit, choose(mask, offsets, 0).ir, self.k.vector(F32)(None)
+        emit, safe = self.k.emit, choose(mask, offsets, 0).ir
+        result = self.k.vector(self._type)(None)
         for lane in map(I32, range(self.k.lanes)):
-            offset = Int(self.k, emit.zext(emit.extract_element(safe, lane), I64))
-            result = emit.insert_element(result, emit.load((self + offset).ir, typ=F32), lane)
-        return Float(self.k, result)
+            address = self + Int(self.k, emit.zext(emit.extract_element(safe, lane), I64))
+            result = emit.insert_element(result, emit.load(address.ir, typ=self._type), lane)
+        return widened(self.k, result, self.element)
 
     def prefetch(self) -> None:
         """Asks for this line to be brought to the second cache. Any address is harmless."""
@@ -60,8 +77,9 @@ class Pointer(Value):
     def store(self, value: Float, mask: Condition = True) -> None:
         k = self.k
         if mask is True:
-            k.emit.store(value.ir, self.ir, align=ALIGNMENT)
+            k.emit.store(narrowed(value, self.element), self.ir, align=ALIGNMENT)
         else:
+            assert self.element is Element.FLOAT32  # narrow arrays come in whole vectors
             name = f"masked.store.v{k.lanes}f32.p0"
             k.intrinsic(name, VOID, value.ir, self.ir, lane_mask(k, mask))
 

@@ -22,6 +22,7 @@ from tatamu.backends.cpu.kernels.point import Scope
 from tatamu.backends.cpu.kernels.tile import Stream, Tile, panels, weights_ahead
 from tatamu.backends.cpu.layout import Layout
 from tatamu.backends.cpu.memory import LINE
+from tatamu.backends.cpu.targets import Element
 from tatamu.graph import Node, Sliding, size_of
 from tatamu.passes.fusion import Group
 
@@ -43,7 +44,8 @@ class Convolution(Direct):
     def __init__(self, group: Group, setting: Setting) -> None:
         super().__init__(group, setting, group.members[0].shape[1])
         self.source, self.weights = self.first.inputs
-        self.depth = self.source.shape[1] // self.groups
+        self.channels_in = self.source.shape[1] // self.groups
+        self.depth = ceil_div(self.channels_in, self.element.per_word)
         self.sides = (*self.first.shape[2:], 1, 1)[:2]
         self.lattice = [ceil_div(*pair) for pair in zip(self.sides, self.phases, strict=True)]
 
@@ -132,7 +134,7 @@ class Convolution(Direct):
             channels = self.channels(scope, group, panel, width)
             filters = self.first_weights(scope, group, panel, width)
             for stage, number in k.product(stages, ceil_div(count, self.rows)):
-                first, tile = number * self.rows, Tile(k, self.rows, width)
+                first, tile = number * self.rows, Tile(k, self.rows, width, self.element)
                 if stages > 1:
                     with k.when(stage > 0):
                         tile.load(scope.workspace + first * self.width, self.width)
@@ -142,6 +144,8 @@ class Convolution(Direct):
                     with k.when(stage < stages - 1):
                         tile.store(scope.workspace + first * self.width, self.width)
                 with k.when(stage == stages - 1):
+                    if self.element is Element.INT8:
+                        tile.to_floats()
                     for i, sums in tile.finished_rows(minimum(count - first, self.rows)):
                         n, row, column = locate(first + i)
                         with k.when(
@@ -181,7 +185,7 @@ class Convolution(Direct):
                 y, row_tap, has_row = self.step(down, row, row_step)
                 x, column_tap, has_column = self.step(along, column, column_step)
                 present.append(has_row & has_column)
-                cells.append(source.at(n, group * self.depth, y, x))
+                cells.append(source.at(n, group * self.channels_in, y, x).to(Element.FLOAT32))
             if present[0] is not True:
                 zeros = k.zeros(self.depth * source.step(1))
                 cells = [cell.only_if(p, zeros) for cell, p in zip(cells, present, strict=True)]
@@ -216,10 +220,11 @@ class Convolution(Direct):
         if all(window.size == window.count for window in self.windows):
             Stream(last_cell + self.depth, self.rows).fetch(step)
         (n, y, x), channel = pixel, filter_[1 - self.depth_axis]
-        row, line = unravel(step, [0, self.rows, ceil_div(self.width, LINE)])[1:]
         for node, view in scope.reads.items():
             if node.shape == self.first.shape and node is not self.source:
-                (view.at(n, channel, y, x + row * self.phases[1]) + line * LINE).prefetch()
+                span = LINE * view.layout.element.per_word
+                row, line = unravel(step, [0, self.rows, ceil_div(self.width, span)])[1:]
+                (view.at(n, channel, y, x + row * self.phases[1]) + line * span).prefetch()
 
 
 class InputGradient(Convolution):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from tatamu.backends.cpu.dsl import Bool, Condition, Float, choose
+from tatamu.backends.cpu.dsl import ROUNDER, Bool, Condition, Float, choose
 
 MANTISSA = 2**23  # a float32's bits are (exponent + 127) * MANTISSA + fraction
 ONE_BITS = 127 * MANTISSA
@@ -20,14 +20,13 @@ def polynomial(x: Float, coefficients: Sequence[float]) -> Float:
 def exp(x: Float) -> Float:
     """e^x = 2^n e^r, with n whole and r so small that a short Taylor series is exact."""
     x = choose(~(x > 89), choose(~(x < -104), x, -104), 89)  # beyond lie only inf and 0
-    rounder = 1.5 * MANTISSA  # adding it pushes the fraction out of a float
-    n = x.multiply_add(1 / math.log(2), rounder) - rounder
+    n = x.multiply_add(1 / math.log(2), ROUNDER) - ROUNDER
     coarse_log2 = 355 / 512  # has so few bits that its product with n is exact
     r = n.multiply_add(coarse_log2 - math.log(2), n.multiply_add(-coarse_log2, x))
     result = polynomial(r, [1 / math.factorial(i) for i in range(8)])
-    half = n.multiply_add(0.5, rounder) - rounder  # 2^n may be out of range where e^x is not
+    half = n.multiply_add(0.5, ROUNDER) - ROUNDER  # 2^n may be out of range where e^x is not
     for part in half, n - half:
-        exponent = (part + rounder).reinterpret() * MANTISSA + ONE_BITS
+        exponent = (part + ROUNDER).reinterpret() * MANTISSA + ONE_BITS
         result *= exponent.reinterpret()  # type: ignore[union-attr]
     return result
 
@@ -76,6 +75,11 @@ def _is_whole(x: Float) -> Condition:
     return (abs(x) + MANTISSA - MANTISSA == abs(x)) | (abs(x) > MANTISSA)
 
 
+def nearest_whole(x: Float, low: int, high: int) -> Float:
+    x = choose(x > low, x, low)
+    return choose(x < high, x, high) + ROUNDER - ROUNDER
+
+
 def larger(a: Float, b: Float) -> Float:
     """Keeps a NaN from either side, unlike the CPU's own maximum."""
     return choose(b.is_nan(), b, choose(b > a, b, a))
@@ -107,6 +111,9 @@ ELEMENTWISE: dict[str, Callable[..., Float]] = {
     "greater": lambda a, b: truth(a > b),
     "equal": lambda a, b: truth(a == b),
     "where": lambda test, a, b: choose(~(test == 0), a, b),
+    "to_uint8": lambda x: nearest_whole(x, 0, 255),
+    "to_int8": lambda x: nearest_whole(x, -128, 127),
+    "to_bfloat16": lambda x: x,  # storing it rounds it
     "copy": lambda x: x,
     "pause": lambda x: x,
 }

@@ -12,7 +12,7 @@ from tatamu.backends.cpu.dsl import Builder, Float, Index, Int, Pointer, Word, u
 from tatamu.backends.cpu.kernels.point import Scope
 from tatamu.backends.cpu.kernels.rules import RULES
 from tatamu.backends.cpu.layout import Layout, View
-from tatamu.backends.cpu.targets import Target
+from tatamu.backends.cpu.targets import Element, Target
 from tatamu.graph import Node, at_batch
 from tatamu.passes.fusion import Group
 
@@ -35,12 +35,17 @@ class Kernel:
         self.group, self.setting = group, setting
         self.first = group.members[0]
         self.lanes = setting.target.lanes
+        self.element: Element = self.first.attrs.get("dot", Element.FLOAT32)  # of its products
         self._homes = {n: setting.homes.get(n, (n, 0)) for n in group.reads + group.writes}
         self.buffers = list(dict.fromkeys(home for home, _ in self._homes.values()))
 
     @property
     def algorithm(self) -> str:
         return ""
+
+    @property
+    def in_words(self) -> str:
+        return "" if self.element is Element.FLOAT32 else f" in {self.element.label}"
 
     def grid(self, batch: Index) -> Sequence[Index]:
         """There is an item for each place in an array with these sides."""
@@ -93,8 +98,9 @@ class Kernel:
         def body(k: Builder, batch: Int, start: Int, stop: Int, *buffers: Pointer) -> None:
             def view(node: Node) -> View:
                 home, first_channel = self._homes[node]
-                start = buffers[self.buffers.index(home)] + first_channel
-                return View(start, at_batch(home.shape, batch), self.setting.layouts[home])
+                layout = self.setting.layouts[home]
+                start = buffers[self.buffers.index(home)].to(layout.element) + first_channel
+                return View(start, at_batch(home.shape, batch), layout)
 
             reads, writes = (
                 {n: view(n) for n in ns} for ns in (self.group.reads, self.group.writes)

@@ -4,12 +4,16 @@ import functools
 import operator
 
 from tatamu.backends.cpu.dsl import (
+    Condition,
     Float,
     Index,
+    choose,
+    word_of,
 )
 from tatamu.backends.cpu.kernels import pooling, views
 from tatamu.backends.cpu.kernels.point import Point, Rule
 from tatamu.backends.cpu.kernels.reductions import reduce
+from tatamu.backends.cpu.targets import Element
 from tatamu.graph import Array, Node, Shape
 from tatamu.ops.dropout import scramble
 
@@ -36,11 +40,22 @@ def noise(point: Point, key: Node, *, shape: Shape, stream: int) -> Float:
     return (scramble(scramble(number) ^ start) // 2**8).to_float()
 
 
+def words(point: Point, w: Node, *, element: Element, axis: int, apart: int) -> Float:
+    def part(number: int) -> Float:
+        place, inside = list(point.place), list[Condition]([True] * len(w.shape))
+        place[axis] = place[axis] * (1 if apart > 1 else element.per_word) + number * apart
+        inside[axis] = place[axis] < w.shape[axis]
+        return choose(inside[axis], point.moved_if(place, inside)[w], 0)
+
+    return word_of([part(number) for number in range(element.per_word)], element)
+
+
 RULES: dict[str, Rule] = {
     "constant": constant,
     "positions": positions,
     "length": length,
     "noise": noise,
+    "words": words,
     "permute": views.permute,
     "unfold": pooling.unfold,
     "fold": pooling.add_patches,

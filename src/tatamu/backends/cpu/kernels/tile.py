@@ -4,11 +4,14 @@ A CPU can multiply and add much faster than it can load. So a tile of sums stays
 each step adds an outer product to it: rows + columns loads feed rows * columns multiply-adds.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tatamu.backends.cpu.dsl import Builder, Float, Index, Pointer, Variable, ceil_div
+from tatamu.backends.cpu.dsl import Builder, Float, Index, Pointer, Variable, add_dot, ceil_div
 from tatamu.backends.cpu.memory import LINE
+from tatamu.backends.cpu.targets import Element
 
 Read = Callable[[Pointer], Float]  # a whole vector, or one number in every lane
 
@@ -18,10 +21,11 @@ class Stream:
     """Memory to fetch while the microkernel runs, a little at each step: a burst stalls it."""
 
     start: Pointer
-    rate: int  # floats a step
+    rate: int  # elements a step
+    lines: int | None = None  # how many of each step's to fetch, if not all
 
     def fetch(self, step: Index) -> None:
-        for line in range(0, self.rate, LINE):
+        for line in range(0, self.rate, LINE * self.start.element.per_word)[: self.lines]:
             (self.start + step * self.rate + line).prefetch()
 
 
@@ -35,23 +39,30 @@ def weights_ahead(upcoming: Pointer, steps: int, width: int, tile: Index, tiles:
 
 
 class Tile:
-    def __init__(self, k: Builder, rows: int, columns: int) -> None:
-        self.k, self.rows, self.columns = k, rows, columns
+    """With a narrow `element`, what is read are words, and each product is a short dot product."""
+
+    def __init__(
+        self, k: Builder, rows: int, columns: int, element: Element = Element.FLOAT32
+    ) -> None:
+        self.k, self.rows, self.columns, self.element = k, rows, columns, element
         self.sums = [[Variable(k.constant(0)) for _ in range(columns)] for _ in range(rows)]
 
     def add_product(
         self, rows: Sequence[Pointer], read_row: Read, columns: Sequence[Pointer], read_column: Read
     ) -> None:
         """sums[i][j] += rows[i] * columns[j]. The shorter side is held; the longer streams by."""
-        lines: Iterable[Sequence[Variable[Float]]] = self.sums
-        if self.rows < self.columns:
-            rows, read_row, columns, read_column = columns, read_column, rows, read_row
-            lines = zip(*self.sums, strict=True)
-        held = [read_column(address) for address in columns]
-        for address, line in zip(rows, lines, strict=True):
-            factor = read_row(address)
-            for total, other in zip(line, held, strict=True):
-                total.value = factor.multiply_add(other, total.value)
+        row = functools.cache(lambda i: read_row(rows[i]))
+        column = functools.cache(lambda j: read_column(columns[j]))
+        for index in range(min(self.rows, self.columns)):
+            (row if self.rows < self.columns else column)(index)
+        places = itertools.product(range(self.rows), range(self.columns))
+        for i, j in sorted(places, key=lambda place: place[self.rows < self.columns]):
+            self.sums[i][j].value = add_dot(self.sums[i][j].value, row(i), column(j), self.element)
+
+    def to_floats(self, scaled: Callable[[Float, int, int], Float] = lambda x, i, j: x) -> None:
+        """Ends a sum of integers. `scaled(sum, i, j)` may take it further."""
+        for i, j in itertools.product(range(self.rows), range(self.columns)):
+            self.sums[i][j].value = scaled(self.sums[i][j].value.reinterpret().to_float(), i, j)
 
     def add_matrix_product(
         self,

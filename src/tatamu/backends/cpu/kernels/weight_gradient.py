@@ -43,8 +43,8 @@ class WeightGradient(Direct):
 
         cache, self.width = setting.target.cache, self.columns * self.lanes
         self.row_tiles = math.prod(self.filter) // self.run * self.run_tiles
-        self.item_tiles = _even_share(self.row_tiles, BLOCK_SIDE // self.rows)
-        self.item_panels = _even_share(self.panels, BLOCK_SIDE // self.width)
+        self.item_tiles = even_share(self.row_tiles, BLOCK_SIDE // self.rows)
+        self.item_panels = even_share(self.panels, BLOCK_SIDE // self.width)
         self.workspace = self.sums_end = self.item_tiles * self.rows * self.item_panels * self.width
         rows = min(self.item_tiles * self.rows, self.filter[-1]) * (
             self.lanes if self.along_batch else 1
@@ -160,7 +160,7 @@ class WeightGradient(Direct):
                         (gradients[0] + self.stage_lines * dy.step(2) + vector).prefetch()
 
 
-def _even_share(count: int, most: int) -> int:
+def even_share(count: int, most: int) -> int:
     return ceil_div(count, ceil_div(count, max(1, most)))
 
 

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tatamu.backends.cpu.dsl import (
+    Condition,
     Float,
     Index,
-    Pointer,
     ceil_div,
     choose,
     maximum,
@@ -20,31 +20,12 @@ from tatamu.backends.cpu.dsl import (
     unravel,
 )
 from tatamu.backends.cpu.kernels.kernel import Kernel, Setting
+from tatamu.backends.cpu.kernels.planes import Planes
 from tatamu.backends.cpu.kernels.point import Scope
 from tatamu.backends.cpu.kernels.tile import Stream, Tile, panels, weights_ahead
 from tatamu.backends.cpu.kernels.transforms import ROOM, transform_tile, transforms
-from tatamu.backends.cpu.memory import LINE
 from tatamu.graph import Array, Node, Sliding, at_batch
 from tatamu.passes.fusion import Group
-
-
-class Planes:
-    """A part of the workspace: for each cell of a tile, a matrix of `rows` by `width`.
-
-    Strides are an odd number of cache lines, so that neither rows nor planes compete for one set.
-    """
-
-    def __init__(self, start: int, cells: int, rows: int, width: int) -> None:
-        self.stride = _odd_lines(width) if width > 4 * LINE else width
-        self.start, self.plane = start, _odd_lines(rows * self.stride)
-        self.end = start + cells * self.plane
-
-    def at(self, scope: Scope, cell: Index, row: Index = 0, column: Index = 0) -> Pointer:
-        return scope.workspace + (self.start + cell * self.plane + row * self.stride + column)
-
-
-def _odd_lines(floats: int) -> int:
-    return (ceil_div(floats, LINE) | 1) * LINE
 
 
 class Transformed(Kernel):
@@ -64,7 +45,7 @@ class Transformed(Kernel):
 
     @property
     def algorithm(self) -> str:
-        return "Winograd {}x{}".format(*self.sides)
+        return "Winograd {}x{}".format(*self.sides) + self.in_words
 
     def tiles(self, batch: Index) -> Index:
         return at_batch(self.first.inputs[0].shape, batch)[0] * math.prod(self.tiling)
@@ -145,10 +126,10 @@ class Winograd(Transformed):
 
     def __init__(self, group: Group, setting: Setting) -> None:
         super().__init__(group, setting)
-        self.x, self.filters = self.first.inputs
+        self.x, self.filters = self.first.inputs[:2]
         self.panels, _, self.depth, _ = self.filters.shape
         self.most_tiles: int = self.first.attrs["chunk"]
-        channels = self.depth + -self.depth % self.lanes
+        channels = self.x.shape[1] + -self.x.shape[1] % (self.lanes * self.element.per_word)
         self.inputs = Planes(
             ROOM * max(channels, self.width), self.cells, self.most_tiles, channels
         )
@@ -164,7 +145,7 @@ class Winograd(Transformed):
 
     def multiply_adds(self, batch: int) -> int:
         tiles: Any = self.tiles(batch)
-        return tiles * self.cells * self.depth * self.first.shape[1]
+        return tiles * self.cells * self.x.shape[1] * self.first.shape[1]
 
     def most_parts(self, batch: int, threads: int) -> int:
         """A chunk that two parts share is transformed twice."""
@@ -179,33 +160,42 @@ class Winograd(Transformed):
             first, end = (row_count * (chunk + i) // chunks * self.rows for i in (0, 1))
             some_tiles = first, minimum(end, tiles) - first
             self.transform_input(
-                scope, some_tiles, (0, ceil_div(self.depth, self.lanes)), self.inputs
+                scope, some_tiles, (0, ceil_div(self.x.shape[1], self.lanes)), self.inputs
             )
             done = chunk * self.panels
-            for panel in k.range(maximum(start - done, 0), minimum(stop - done, self.panels)):
-                self._multiply(scope, panel, some_tiles)
+            first_panel = maximum(start - done, 0)
+            for panel in k.range(first_panel, minimum(stop - done, self.panels)):
+                self._multiply(scope, panel, some_tiles, is_first=panel == first_panel)
                 self._transform_back(scope, panel, some_tiles)
 
-    def _multiply(self, scope: Scope, panel: Index, tiles: tuple[Index, Index]) -> None:
+    def _multiply(
+        self, scope: Scope, panel: Index, tiles: tuple[Index, Index], is_first: Condition
+    ) -> None:
         k, vectors = scope.k, ceil_div(self.first.shape[1], self.lanes)
-        for width in panels(k, panel, vectors, self.columns):
-            for cell, number in k.product(self.cells, ceil_div(tiles[1], self.rows)):
-                streams = self._fetch_ahead(
-                    scope,
-                    tiles,
-                    (panel * self.cells + cell) * ceil_div(tiles[1], self.rows) + number,
-                )
-                filters = scope.reads[self.filters].at(panel, cell, 0, 0)
-                upcoming, passes = filters + self.depth * self.width, self.most_tiles // self.rows
-                streams.append(weights_ahead(upcoming, self.depth, self.width, number, passes))
-                inputs, tile = (
-                    self.inputs.at(scope, cell, number * self.rows),
-                    Tile(k, self.rows, width),
-                )
-                tile.add_matrix_product(
-                    self.depth, inputs, (self.inputs.stride, 1), filters, self.width, streams
-                )
-                tile.store(self.products.at(scope, cell, number * self.rows), self.products.stride)
+        count, passes = ceil_div(tiles[1], self.rows), self.most_tiles // self.rows
+        for cell in k.range(self.cells):
+            self.prepare_cell(scope, cell, tiles[1], is_first)
+            filters = scope.reads[self.filters].at(panel, cell, 0, 0)
+            upcoming = filters + self.depth * self.width
+            for width in panels(k, panel, vectors, self.columns):
+                for number in k.range(count):
+                    streams = self._fetch_ahead(
+                        scope, tiles, (panel * self.cells + cell) * count + number
+                    )
+                    streams.append(weights_ahead(upcoming, self.depth, self.width, number, passes))
+                    tile, row = Tile(k, self.rows, width, self.element), number * self.rows
+                    inputs, strides = self.inputs.at(scope, cell, row), (self.inputs.stride, 1)
+                    tile.add_matrix_product(
+                        self.depth, inputs, strides, filters, self.width, streams
+                    )
+                    self.finish_sums(scope, tile, panel, cell, row)
+                    tile.store(self.products.at(scope, cell, row), self.products.stride)
+
+    def prepare_cell(self, scope: Scope, cell: Index, tiles: Index, is_first: Condition) -> None:
+        """Floats are ready to multiply."""
+
+    def finish_sums(self, scope: Scope, tile: Tile, panel: Index, cell: Index, row: Index) -> None:
+        """And their sums are ready to store."""
 
     def _fetch_ahead(self, scope: Scope, tiles: tuple[Index, Index], done: Index) -> list[Stream]:
         """The products leave memory idle. Meanwhile, fetch the images that the next chunk touches.

@@ -1,0 +1,83 @@
+"""Which values are held in fewer than 32 bits, and weights as words for the narrow dot products."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from tatamu.backends.cpu.dsl import ceil_div
+from tatamu.backends.cpu.targets import Element
+from tatamu.graph import Graph, Node
+
+CONVERSIONS = {
+    "to_bfloat16": Element.BFLOAT16,
+    "to_uint8": Element.UINT8,
+    "to_int8": Element.INT8,
+}
+ONLY_PICK = ("copy", "view", "permute", "extract", "max_pool", "assembled")
+
+
+def element_of(node: Node) -> Element:
+    """The narrowest type that holds all of its values."""
+    if node.op in ONLY_PICK or (node.op == "embed" and node.attrs["fill"] in range(256)):
+        first, *others = map(element_of, node.inputs)
+        return first if all(other is first for other in others) else Element.FLOAT32
+    return CONVERSIONS.get(node.op, Element.FLOAT32)
+
+
+def to_bfloat16(x: Node) -> Node:
+    if element_of(x) is Element.BFLOAT16:
+        return x
+    if x.op == "assembled":  # whoever makes a part writes it narrow
+        return replace(x, inputs=tuple(map(to_bfloat16, x.inputs)))
+    return Node("to_bfloat16", (x,), x.shape)
+
+
+def words(w: Node, element: Element, axis: int, apart: int = 1) -> Node:
+    """A word holds neighbours along `axis` or, if `apart` is given, values that far apart."""
+    count = apart if apart > 1 else ceil_div(w.shape[axis], element.per_word)
+    shape = (*w.shape[:axis], count, *w.shape[axis + 1 :])
+    return Node("words", (w,), shape, {"element": element, "axis": axis, "apart": apart})
+
+
+def share_conversions(graph: Graph, also: Collection[Node]) -> Graph:
+    """Where a product needs a value in bfloat16, all of its readers take that, and it is stored
+    only once. So are the nodes in `also`."""
+    wanted = {node.inputs[0] for node in graph.nodes if node.op == "to_bfloat16"}.union(also)
+    wanted -= {*graph.outputs, *graph.updates.values()}
+    originals = iter(graph.nodes)
+
+    def rule(node: Node) -> Node | None:
+        original = next(originals)
+        if node.op == "to_bfloat16":
+            return to_bfloat16(node.inputs[0])
+        return to_bfloat16(node) if original in wanted and node.inputs else None
+
+    return graph.rewrite(rule)
+
+
+@dataclass(frozen=True)
+class Quantised:
+    """A product's operands, as (levels - zero) * scale and weight levels * scales."""
+
+    levels: Node
+    zero: float
+    scale: Node
+    weight_levels: Node
+    weight_scales: Node
+
+    @classmethod
+    def of(cls, product: Node) -> "Quantised | None":
+        x, w = product.inputs
+        if product.op not in ("conv", "dense") or (x.op, w.op) != ("mul", "mul"):
+            return None
+        (levels, scale), (weight_levels, weight_scales), zero = x.inputs, w.inputs, 0.0
+        if levels.op == "sub" and levels.inputs[1].op == "constant" and not levels.inputs[1].shape:
+            levels, zero = levels.inputs[0], float(levels.inputs[1].attrs["value"])
+        by_filter = w.shape[:1] + (1,) * (len(w.shape) - 1)
+        is_exact = (element_of(levels), element_of(weight_levels)) == (Element.UINT8, Element.INT8)
+        if (
+            is_exact
+            and zero in range(256)
+            and (scale.shape, weight_scales.shape) == ((), by_filter)
+        ):
+            return cls(levels, zero, scale, weight_levels, weight_scales)
+        return None
