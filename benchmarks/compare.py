@@ -9,10 +9,11 @@ import tempfile
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, mean
 
 import commands
 import photos
+import small_images
 from cases import INFERENCE, OTHERS, TRAINING, Case
 from llvmlite import binding
 from race import Entrant, race
@@ -93,7 +94,8 @@ class Suites:
             for cases in (INFERENCE, TRAINING)
         )
         inference = self.against_peers(inference, OURS[:1], [*PYTORCH, "OpenVINO"])
-        return f"{inference}\n\nThe training step:\n\n{self.against_peers(training, OURS[:1], PYTORCH)}"
+        training = self.against_peers(training, OURS[:1], PYTORCH)
+        return f"{inference}\n\nThe training step:\n\n{training}"
 
     def int8(self):
         cases = [replace(case, precision="int8") for case in INFERENCE]
@@ -163,6 +165,23 @@ class Suites:
         rows = ([name, figure(a), figure(b), f"{right:.1%}"] for name, a, b, right in measured)
         return table(["Photos", "In the run", "Tested", "Accuracy"], rows)
 
+    def epoch(self):
+        measured = small_images.one_epoch(self.options.data / "cifar10")
+        rows = (
+            [name, figure(a), figure(b), f"**{b / a:.2f}**", right]
+            for name, a, b, right in measured
+        )
+        return table(["Precision", "tatamu", "PyTorch script", "Ratio", "Results"], rows)
+
+    def scratch(self):
+        def row(name, precision):
+            seconds, accuracies = small_images.whole_runs(self.options.data / name, precision)
+            each = ", ".join(f"{accuracy:.2f}" for accuracy in accuracies[0])
+            return [name, precision, figure(seconds), each, *(f"{mean(a):.2f}" for a in accuracies)]
+
+        header = ["Data", "Precision", "Seconds", "Each seed", "Mean", "One view", "In int8"]
+        return table(header, [row("fashion-mnist", "float32"), row("cifar10", "bfloat16")])
+
     def compiling(self):
         rows = ([name, figure(seconds)] for name, seconds in commands.with_an_empty_cache())
         return table(["With an empty cache", "Seconds"], rows)
@@ -206,6 +225,8 @@ SECTIONS = [
     "photos",
     "growth",
     "accuracy",
+    "epoch",
+    "scratch",
     "compiling",
 ]
 

@@ -1,4 +1,4 @@
-"""Each engine at its best, at the case's precision: a function from a case to a call that takes no arguments.
+"""Each engine at its best, as a function from a case to a call that takes no arguments.
 
 A call takes NumPy arrays and gives a NumPy array: the scores or, in training, the loss.
 """

@@ -12,8 +12,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import tatamu
 from tatamu import nn
 from tatamu.backends.cpu.targets import usable_targets
+from tatamu.training.loop import Trainer
 
 TARGETS = [f"cpu:{target.name}" for target in usable_targets()]
 
@@ -101,3 +103,20 @@ def python_blocks(page):
 
 def onnx_recipe():
     return next(code for code in python_blocks("docs/onnx.md") if "onnxruntime" in code)
+
+
+def stop_at(epoch, monkeypatch, failure=KeyboardInterrupt):
+    def train(self, number, reporter, whole=Trainer._train):
+        loss = whole(self, number, reporter)
+        if number == epoch and failure:
+            raise failure
+        return np.nan if number == epoch else loss
+
+    monkeypatch.setattr(Trainer, "_train", train)
+
+
+def stopped(data, folder, epoch, monkeypatch, **options):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        stop_at(epoch, patch)
+        tatamu.fit(data, out=folder, progress=False, **options)
+    return folder

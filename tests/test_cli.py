@@ -13,6 +13,8 @@ import pytest
 from helpers import command, write_idx_folder
 from PIL import Image
 
+import tatamu
+
 
 @pytest.fixture
 def model(digit_run):
@@ -133,12 +135,19 @@ def test_two_epochs_of_mnist_reach_99_percent(datasets, tmp_path):
 @pytest.mark.datasets
 @pytest.mark.parametrize(("name", "least"), [("fashion-mnist", 0.85), ("cifar10", 0.45)])
 def test_the_other_sets_train(name, least, datasets, tmp_path):
-    command("train", datasets / name, "--epochs", 2, "--out", tmp_path)
+    command("train", datasets / name, "--model", "lenet5", "--epochs", 2, "--out", tmp_path)
     assert (
         json.loads(command("evaluate", tmp_path, datasets / name, "--json").stdout)["accuracy"]
         > least
     )
     assert "does not know" in command("evaluate", tmp_path, "digits").stderr
+
+
+@pytest.mark.datasets
+def test_one_epoch_of_fashion_mnist_with_its_own_recipe(datasets, tmp_path):
+    said = command("train", datasets / "fashion-mnist", "--epochs", 1, "--out", tmp_path).stdout
+    assert float(re.search(r"Test accuracy ([\d.]+)%", said)[1]) > 90
+    assert len(tatamu.load(tmp_path).views) == 6
 
 
 def test_summary_with_a_profile():

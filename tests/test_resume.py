@@ -8,13 +8,11 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
-from helpers import command, small_network, write_photos
+from helpers import command, small_network, stop_at, stopped, write_photos
 
 import tatamu
 from tatamu import ModelFileError, SettingError, TrainingError
-from tatamu.training.loop import Trainer
 from tatamu.training.run_folder import RunFolder
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -28,23 +26,6 @@ def outcome(folder):
 @pytest.fixture
 def photos(tmp_path, rng):
     return write_photos(tmp_path / "photos", {"a": 20, "b": 15}, rng)
-
-
-def stop_at(epoch, monkeypatch, failure=KeyboardInterrupt):
-    def train(self, number, reporter, whole=Trainer._train):
-        loss = whole(self, number, reporter)
-        if number == epoch and failure:
-            raise failure
-        return np.nan if number == epoch else loss
-
-    monkeypatch.setattr(Trainer, "_train", train)
-
-
-def stopped(photos, folder, epoch, monkeypatch, **options):
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        stop_at(epoch, patch)
-        tatamu.fit(photos, out=folder, progress=False, **options)
-    return folder
 
 
 @pytest.mark.parametrize(("is_pretrained", "epoch"), [(False, 3), (True, 1), (True, 3)])

@@ -64,6 +64,11 @@ def col2im(matrix, image_shape, **window):
 
 
 TWINS = {
+    "quantise": lambda x, scale, zero: (x.detach() / scale).round().add(zero).clamp(0, 255),
+    "dequantise": lambda x, scale, zero: (x - zero) * scale,
+    "dequantise_weights": lambda w, s: (
+        w.detach().round().clamp(-128, 127).movedim(0, -1) * s
+    ).movedim(-1, 0),
     "absolute": torch.abs,
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,

@@ -11,11 +11,12 @@ import numpy as np
 from tatamu.api.classifier import Classifier, PathLike
 from tatamu.api.loading import load
 from tatamu.backends import Engine
-from tatamu.data.examples import Examples, as_images
+from tatamu.data.examples import Examples
 from tatamu.data.sources import Dataset, Source
 from tatamu.formats.model import Model
 from tatamu.graph import Array
 from tatamu.nn import Module
+from tatamu.nn.executable import as_numbers
 from tatamu.progress import Reporter
 from tatamu.training.quantisation import quantised
 from tatamu.training.scoring import batch_size_for
@@ -33,14 +34,14 @@ def quantize(model: Any, data: Any, **engine: Any) -> Module | Classifier:
     A bare module takes an array of inputs as its data. `threads` and `device` are as for `load`.
     """
     if isinstance(model, Module):
-        images = as_images(data)[:CALIBRATION_IMAGES]
-        batches = np.array_split(images, -(-len(images) // 16))
+        images = as_numbers(data)[:CALIBRATION_IMAGES]
+        batches = np.array_split(images, len(images) // 16 or 1)
         return quantised(model, images.shape[1:], batches, Engine(**engine))
 
     model, chosen = model if isinstance(model, Model) else load(model), Engine(**engine)
     steps = model.preprocessing
     images = Dataset(data).sample(steps, chosen.cores, CALIBRATION_IMAGES)
-    batches = np.array_split(images, -(-len(images) // batch_size_for(steps)))
+    batches = np.array_split(images, len(images) // batch_size_for(steps) or 1)
     network = quantised(model.network, steps.shape, batches, chosen)
     return Classifier.of(
         Model(network, model.classes, steps, model.temperature, model.views), chosen

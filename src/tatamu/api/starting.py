@@ -88,12 +88,10 @@ class Start:
         """A model that is trained further on arrays gets the plain recipe."""
         values: dict[str, Any] = {**PHOTOS, **FROM_SCRATCH} if dataset.listing else {}
         if isinstance(self.network, str):
-            values["lr"] = ARCHITECTURES[self.network].lr
-            if ARCHITECTURES[self.network].prepare and not self.weights:
-                values |= QUICK | {
-                    "crop": False,
-                    "mirror": (dataset.public_set or PublicSet).mirror,
-                }
+            values["lr"] = (named := ARCHITECTURES[self.network]).lr
+            if named.prepare and not self.weights:
+                mirror = (dataset.public_set or PublicSet).mirror
+                values |= QUICK | {"epochs": named.quick_epochs, "crop": False, "mirror": mirror}
         if self.is_trained and (dataset.listing or self.weights):
             values |= FINE_TUNING | {"new_head": not isinstance(self.network, Model)}
         return Recipe.from_settings(values | dict(given))

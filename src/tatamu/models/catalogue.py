@@ -19,6 +19,7 @@ class Architecture:
     weights: str | None = None  # its ImageNet weights on Hugging Face
     is_resnet: bool = False  # one of those for ImageNet, which suit any size of photo
     prepare: Callable[[Module, Array], None] | None = None  # for the quick recipe: first weights
+    quick_epochs: int = 9
 
 
 DIGIT, SMALL = (1, 28, 28), (3, 32, 32)
@@ -32,7 +33,11 @@ ARCHITECTURES = {
         partial(quicknet.quicknet, (64, 256, 256)), 10, SMALL, prepare=quicknet.prepare
     ),
     "quicknet_small": Architecture(
-        partial(quicknet.quicknet, (32, 64, 128)), 10, DIGIT, prepare=quicknet.prepare
+        partial(quicknet.quicknet, (32, 64, 128)),
+        10,
+        DIGIT,
+        prepare=quicknet.prepare,
+        quick_epochs=6,
     ),
     "alexnet": Architecture(alexnet.alexnet, lr=GENTLE),
     "alexnet_2012": Architecture(alexnet.alexnet_2012, lr=GENTLE),

@@ -159,7 +159,6 @@ def _inlined(graph: Graph, machine: Machine) -> set[Node]:
             depths[node] = depth
         elif len(readers) == 1 and (
             kind(readers[0]) is Kind.REDUCTION
-            or readers[0].op == "words"
             or (kind(readers[0]) is Kind.ELEMENTWISE and machine.same_loops(node, readers[0]))
         ):
             depths[node] = depth

@@ -86,7 +86,7 @@ class Recipe:
 
 PHOTOS = {"validation_share": 0.15, "label_smoothing": 0.0, "balance": True, "crop": True}
 FROM_SCRATCH = {"epochs": 30, "batch_size": 32}
-QUICK: dict[str, Any] = {"epochs": 9, "batch_size": 500, "lr": 0.12, "label_smoothing": 0.2}
+QUICK: dict[str, Any] = {"batch_size": 500, "lr": 0.12, "label_smoothing": 0.2}
 QUICK |= {"shift": 2, "averaged": True, "muon": True}
 FINE_TUNING = {"epochs": 2, "batch_size": 20, "weight_decay": 0.01, "fine_tune": True}
 

@@ -12,12 +12,12 @@ from tatamu.backends.cpu import costs
 from tatamu.backends.cpu.costs import Shapes, best_tile
 from tatamu.backends.cpu.dsl import ceil_div
 from tatamu.backends.cpu.kernels.weight_gradient import BLOCK_SIDE
-from tatamu.backends.cpu.kernels.winograd_int16 import longest_in_int16, units_of
-from tatamu.backends.cpu.precision import Quantised, share_conversions, to_bfloat16, words
+from tatamu.backends.cpu.kernels.winograd_int16 import longest_in_int16
+from tatamu.backends.cpu.precision import Quantised, in_bfloat16, to_bfloat16, words
 from tatamu.backends.cpu.targets import Element, Target
 from tatamu.graph import BATCH, Graph, Node, Shape, Sliding, at_batch, size_of
 from tatamu.ops import Kind, kind_of
-from tatamu.ops.elementwise import add, div, mul, sub
+from tatamu.ops.elementwise import add, mul, sub
 from tatamu.ops.movement import embed, extract, permute, view
 from tatamu.ops.reduction import reduce_max, reduce_sum
 from tatamu.ops.slicing import starts_of
@@ -35,10 +35,7 @@ def choose_algorithms(graph: Graph, target: Target, batch: int, precision: str) 
     after, depth = iter(counts), max(counts, default=0)
     # A rearranged input is made again for the weights' gradient: keeping it would cost memory.
     graph = graph.rewrite(lambda node: chooser.rewrite(node, _longest_side(next(after), depth)))
-    if chooser.dot is Element.FLOAT32:
-        return graph
-    kept_for_gradients = (n.inputs[0] for n in graph.nodes if n.op == "normalise")
-    return share_conversions(graph, [x for x in kept_for_gradients if len(x.shape) == 4])
+    return graph if chooser.dot is Element.FLOAT32 else in_bfloat16(graph)
 
 
 def _products_after(graph: Graph) -> dict[Node, int]:
@@ -117,7 +114,8 @@ class Chooser:
         depth = shapes.filters if node.op.endswith("input_grad") else shapes.channels
         is_gradient = node.op.endswith("weight_grad")
         suits = depth > FEW_CHANNELS and (groups == 1 or not (is_gradient or depth % 2))
-        return self.dot if suits and (uses >= 64 or not self.trains) else Element.FLOAT32
+        pays = not self.trains or (uses >= 64 and len(node.inputs[0].shape) == 4)
+        return self.dot if suits and pays else Element.FLOAT32
 
     def _in_int8(self, node: Node, operands: Quantised, shapes: Shapes) -> Node | None:
         """The product of the levels, in whole numbers, and then scaled."""
@@ -176,7 +174,7 @@ class Chooser:
 
         inputs = filled(shapes.channels) if shapes.channels > FEW_CHANNELS else 1
         is_narrow = max(shapes.channels, shapes.filters) <= 32
-        return is_narrow and min(inputs, filled(shapes.filters)) < 0.8 * filled(shapes.images)
+        return is_narrow and min(inputs, filled(shapes.filters)) < 0.7 * filled(shapes.images)
 
     def _direct(
         self,
@@ -267,17 +265,15 @@ class Chooser:
         vectors = ceil_div(shapes.filters, self.lanes)
         tile = best_tile(self.target.for_dots_of(tiling.element), tiling.count, vectors, tallest=14)
         attrs: dict[str, Any] = {"windows": shapes.windows, "outputs": tiling.outputs, "tile": tile}
-        sides = ceil_div(vectors, tile[1]), tiling.cells, shapes.channels, tile[1] * self.lanes
-        filters = Node("winograd_filters", (w,), sides, attrs)
+        rows, ending = shapes.channels, ""
+        if tiling.element is Element.INT16:
+            rows, ending = ceil_div(rows, 2 * self.lanes) * self.lanes + 1, "_int16"
+            attrs["dot"] = Element.INT16
+        sides = ceil_div(vectors, tile[1]), tiling.cells, rows, tile[1] * self.lanes
+        filters = Node(f"winograd_filters{ending}", (w,), sides, attrs)
         chunk = costs.chunk_of(tiling, shapes, tile, self.target)
         shape = (x.shape[0], shapes.filters, *(window.count for window in shapes.windows))
-        if tiling.element is Element.FLOAT32:
-            return Node("winograd_conv", (x, filters), shape, attrs | {"chunk": chunk})
-        units = units_of(filters, axis=2)
-        half = ceil_div(shapes.channels, 2 * self.lanes) * self.lanes
-        paired = words(mul(filters, div(1, units)), Element.INT16, axis=2, apart=half)
-        attrs = attrs | {"chunk": chunk, "dot": Element.INT16}
-        return Node("winograd_conv_int16", (x, paired, units), shape, attrs)
+        return Node(f"winograd_conv{ending}", (x, filters), shape, attrs | {"chunk": chunk})
 
     def _transformed_gradient(
         self, x: Node, dy: Node, shapes: Shapes, tiling: costs.Tiling
@@ -290,7 +286,7 @@ class Chooser:
         )
         attrs: dict[str, Any] = {"windows": shapes.windows, "outputs": tiling.outputs, "tile": tile}
         attrs |= {"block": (channels, filters), "chunk": GRADIENT_CHUNK}
-        slices = max(1, min(ceil_div(8, math.prod(blocks)), tiling.count // GRADIENT_CHUNK))
+        slices = max(1, min(ceil_div(8, math.prod(blocks)), tiling.count // 16))
         shape = (shapes.filters, shapes.channels, *(window.taps for window in shapes.windows))
         return _in_slices("winograd_conv_weight_grad", (x, dy), shape, attrs, slices)
 

@@ -64,14 +64,14 @@ class Arrangement:
         return _kind(node) is Kind.PRODUCT or node.op == "pause" or "across" in node.attrs
 
     def stands_alone(self, node: Node) -> bool:
-        return node.op in ("pause", "assembled", "winograd_filters")
+        return node.op.startswith(("pause", "assembled", "winograd_filters"))
 
     def same_loops(self, a: Node, b: Node) -> bool:
         is_alike = a.shape == b.shape and self.layouts[a] == self.layouts[b]
         return is_alike and (a in self.fixed) == (b in self.fixed)
 
     def must_be_stored(self, node: Node, reader: Node) -> bool:
-        if reader.op == "winograd_filters":
+        if reader.op.startswith("winograd_filters"):
             return False
         if reader.op.startswith("winograd") and node.op == "view":  # blocks of pixels as channels
             (blocks,), lanes = node.inputs, self.layouts[node].width
@@ -152,7 +152,7 @@ def _product_layouts(node: Node, lanes: int) -> tuple[Layout | None, Layout | No
     along_batch, pixels = node.attrs.get("along_batch"), tuple(range(2, rank))
     images = Layout((0, *pixels, 1), 0 if along_batch else 1, lanes)
     plain = Layout.plain(first.shape)
-    if node.op == "winograd_filters":
+    if node.op.startswith("winograd_filters"):
         return None, None, plain
     if node.op in ("winograd_conv", "winograd_conv_int16"):
         return images, None, images

@@ -108,7 +108,7 @@ def tiling_of(
     if element is Element.INT16:
         steps = ceil_div(ins, 2) * target.lanes * 2 / target.speed(element) + 5
         transforming += count * cells * (1.5 * ins + 6)
-        loading *= 0.5 if filter_passes == 1 else 1.5  # they are made from those in float32
+        loading *= 0.5 if filter_passes == 1 else 0.7  # making them takes two passes
     cycles = _overlapped(step * steps * cells, loading) + transforming
     return Tiling(outputs, count, cells, cycles, element)
 

@@ -1,6 +1,6 @@
 """Which values are held in fewer than 32 bits, and weights as words for the narrow dot products."""
 
-from collections.abc import Collection
+import math
 from dataclasses import dataclass, replace
 
 from tatamu.backends.cpu.dsl import ceil_div
@@ -12,6 +12,10 @@ CONVERSIONS = {
     "to_uint8": Element.UINT8,
     "to_int8": Element.INT8,
 }
+MAKE_MAPS = (
+    *("direct_conv", "direct_conv_input_grad", "winograd_conv", "winograd_conv_int16"),
+    *("where", "max_pool_grad"),  # the gradients of ReLU and of pooling
+)
 ONLY_PICK = ("copy", "view", "permute", "extract", "max_pool", "assembled")
 
 
@@ -31,17 +35,17 @@ def to_bfloat16(x: Node) -> Node:
     return Node("to_bfloat16", (x,), x.shape)
 
 
-def words(w: Node, element: Element, axis: int, apart: int = 1) -> Node:
-    """A word holds neighbours along `axis` or, if `apart` is given, values that far apart."""
-    count = apart if apart > 1 else ceil_div(w.shape[axis], element.per_word)
-    shape = (*w.shape[:axis], count, *w.shape[axis + 1 :])
-    return Node("words", (w,), shape, {"element": element, "axis": axis, "apart": apart})
+def words(w: Node, element: Element, axis: int) -> Node:
+    """A word holds neighbours along `axis`."""
+    shape = (*w.shape[:axis], ceil_div(w.shape[axis], element.per_word), *w.shape[axis + 1 :])
+    return Node("words", (w,), shape, {"element": element, "axis": axis})
 
 
-def share_conversions(graph: Graph, also: Collection[Node]) -> Graph:
-    """Where a product needs a value in bfloat16, all of its readers take that, and it is stored
-    only once. So are the nodes in `also`."""
-    wanted = {node.inputs[0] for node in graph.nodes if node.op == "to_bfloat16"}.union(also)
+def in_bfloat16(graph: Graph) -> Graph:
+    """Where a product needs a value in bfloat16, all of its readers take that, so it is stored only
+    once. The other large maps of a step are narrowed too, which halves the traffic to memory."""
+    wanted = {node.inputs[0] for node in graph.nodes if node.op == "to_bfloat16"}
+    wanted.update(filter(_is_large_map, graph.nodes))
     wanted -= {*graph.outputs, *graph.updates.values()}
     originals = iter(graph.nodes)
 
@@ -52,6 +56,14 @@ def share_conversions(graph: Graph, also: Collection[Node]) -> Graph:
         return to_bfloat16(node) if original in wanted and node.inputs else None
 
     return graph.rewrite(rule)
+
+
+def _is_large_map(node: Node) -> bool:
+    if len(node.shape) != 4 or node.shape[1] < 32 or node.attrs.get("dot") is Element.INT8:
+        return False
+    if node.op == "max_pool_winners":  # bfloat16 holds whole numbers up to 256
+        return math.prod(window.taps for window in node.attrs["windows"]) <= 256
+    return node.op in MAKE_MAPS and not node.attrs.get("along_batch")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from tatamu.backends.cpu.kernels.sparse import SparseDense
 from tatamu.backends.cpu.kernels.sweep import Sweep
 from tatamu.backends.cpu.kernels.weight_gradient import WeightGradient
 from tatamu.backends.cpu.kernels.winograd import Winograd, WinogradFilters, WinogradWeightGradient
-from tatamu.backends.cpu.kernels.winograd_int16 import WinogradInt16
+from tatamu.backends.cpu.kernels.winograd_int16 import WinogradFiltersInt16, WinogradInt16
 from tatamu.backends.cpu.targets import Target
 from tatamu.graph import Graph
 from tatamu.passes.fusion import fuse
@@ -22,6 +22,7 @@ KERNELS: dict[str, type[Kernel]] = {
     "winograd_filters": WinogradFilters,
     "winograd_conv": Winograd,
     "winograd_conv_weight_grad": WinogradWeightGradient,
+    "winograd_filters_int16": WinogradFiltersInt16,
     "winograd_conv_int16": WinogradInt16,
     "direct_paired_conv_weight_grad": PairedWeightGradient,
     "sparse_dense": SparseDense,

@@ -217,6 +217,9 @@ class Float(Value):
     def __gt__(self, other: Float | float) -> Bool:
         return self._compare(">", other)
 
+    def __ge__(self, other: Float | float) -> Bool:
+        return self._compare(">=", other)
+
     def __eq__(self, other: Float | float) -> Bool:  # type: ignore[override]
         return self._compare("==", other)
 

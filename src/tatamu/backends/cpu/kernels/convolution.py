@@ -185,7 +185,8 @@ class Convolution(Direct):
                 y, row_tap, has_row = self.step(down, row, row_step)
                 x, column_tap, has_column = self.step(along, column, column_step)
                 present.append(has_row & has_column)
-                cells.append(source.at(n, group * self.channels_in, y, x).to(Element.FLOAT32))
+                cell = source.at(n, group * self.channels_in, y, x)
+                cells.append(cell if self.element is Element.FLOAT32 else cell.to(Element.FLOAT32))
             if present[0] is not True:
                 zeros = k.zeros(self.depth * source.step(1))
                 cells = [cell.only_if(p, zeros) for cell, p in zip(cells, present, strict=True)]

@@ -11,6 +11,7 @@ from tatamu.backends.cpu.dsl import (
     Condition,
     Float,
     Index,
+    Variable,
     all_of,
     choose,
     maximum,
@@ -18,7 +19,7 @@ from tatamu.backends.cpu.dsl import (
     varies,
 )
 from tatamu.backends.cpu.kernels.point import Point
-from tatamu.backends.cpu.kernels.reductions import fold
+from tatamu.backends.cpu.kernels.reductions import fold, steps
 from tatamu.graph import Node, Sliding, Windows
 
 
@@ -69,15 +70,16 @@ def max_pool(point: Point, x: Node, *, windows: Windows) -> Float:
 
 
 def max_pool_winners(point: Point, x: Node, *, windows: Windows) -> Float:
-    """The lowest number of a tap that holds the maximum, as the highest of their negatives."""
-    k, largest = point.scope.k, max_pool(point, x, windows=windows)
-
-    def term(row: Index, column: Index) -> Float:
+    """It goes from the last tap to the first, so that the first of equal maxima wins."""
+    k, (down, along) = point.scope.k, windows
+    largest, winner = Variable(k.constant(-math.inf)), Variable(k.constant(0))
+    for back, further_back in steps(k, [down.taps, along.taps]):
+        row, column = down.taps - 1 - back, along.taps - 1 - further_back
         cell, inside = _under(point, point.place, windows, (row, column))
-        wins = ((cell[x] == largest) | cell[x].is_nan()) & inside
-        return choose(wins, k.integer(-row * windows[1].taps - column).to_float(), -math.inf)
-
-    return -fold(k, "max_of_numbers", [window.taps for window in windows], term)
+        wins = ((cell[x] >= largest.value) | cell[x].is_nan()) & inside
+        largest.value = choose(wins, cell[x], largest.value)
+        winner.value = choose(wins, k.integer(row * along.taps + column).to_float(), winner.value)
+    return winner.value
 
 
 def pool_grad(point: Point, dy: Node, winners: Node | None = None, *, windows: Windows) -> Float:

@@ -34,8 +34,8 @@ FOLDS: dict[str, tuple[float, Combine]] = {
 def fold(k: Builder, op: str, counts: Sequence[Index], term: Callable[..., Float]) -> Float:
     """The sum or maximum of `term(i, j, ...)` for i below counts[0], j below counts[1], ..."""
     neutral, combine = FOLDS[op]
-    if (steps := _few_steps(counts)) is not None:
-        return functools.reduce(combine, (term(*step) for step in steps))
+    if (few := _few_steps(counts)) is not None:
+        return functools.reduce(combine, (term(*step) for step in few))
 
     def over(indices: Iterator[Index], value: Callable[[Index], Float]) -> Float:
         result = Variable(k.constant(neutral))
@@ -54,6 +54,11 @@ def fold(k: Builder, op: str, counts: Sequence[Index], term: Callable[..., Float
         return over(k.range(start, minimum(start + LONGEST_RUN, count)), inner)
 
     return fold(k, op, [ceil_div(count, LONGEST_RUN)], run)
+
+
+def steps(k: Builder, counts: Sequence[Index]) -> Iterator[tuple[Index, ...]]:
+    """Loops within loops, written out if they are short."""
+    return _few_steps(counts) or k.product(*counts)
 
 
 def _few_steps(counts: Sequence[Index]) -> Iterator[tuple[int, ...]] | None:

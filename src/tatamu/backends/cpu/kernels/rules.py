@@ -40,10 +40,10 @@ def noise(point: Point, key: Node, *, shape: Shape, stream: int) -> Float:
     return (scramble(scramble(number) ^ start) // 2**8).to_float()
 
 
-def words(point: Point, w: Node, *, element: Element, axis: int, apart: int) -> Float:
+def words(point: Point, w: Node, *, element: Element, axis: int) -> Float:
     def part(number: int) -> Float:
         place, inside = list(point.place), list[Condition]([True] * len(w.shape))
-        place[axis] = place[axis] * (1 if apart > 1 else element.per_word) + number * apart
+        place[axis] = place[axis] * element.per_word + number
         inside[axis] = place[axis] < w.shape[axis]
         return choose(inside[axis], point.moved_if(place, inside)[w], 0)
 

@@ -6,7 +6,7 @@ workspace that stays in the cache. The input's gradient is the same kernel, with
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tatamu.backends.cpu.dsl import (
@@ -24,6 +24,7 @@ from tatamu.backends.cpu.kernels.planes import Planes
 from tatamu.backends.cpu.kernels.point import Scope
 from tatamu.backends.cpu.kernels.tile import Stream, Tile, panels, weights_ahead
 from tatamu.backends.cpu.kernels.transforms import ROOM, transform_tile, transforms
+from tatamu.backends.cpu.targets import Element
 from tatamu.graph import Array, Node, Sliding, at_batch
 from tatamu.passes.fusion import Group
 
@@ -103,22 +104,38 @@ class WinogradFilters(Transformed):
         return 4 * math.prod(self.first.shape) / self.lanes
 
     def write_item(self, scope: Scope, *item: Index) -> None:
-        k, (w,), (panel, block) = scope.k, self.first.inputs, item
-        first, start = panel * self.columns, block * self.CHANNELS_PER_ITEM
-        vectors = minimum(ceil_div(w.shape[0], self.lanes) - first, self.columns)
-        for channel in k.range(start, minimum(start + self.CHANNELS_PER_ITEM, w.shape[1])):
+        (panel, block), channels = item, self.first.inputs[0].shape[1]
+        start, out = block * self.CHANNELS_PER_ITEM, scope.writes[self.first]
+        for channel in scope.k.range(start, minimum(start + self.CHANNELS_PER_ITEM, channels)):
 
-            def read(i: int, j: Index, v: Index) -> Float:
-                point = scope.point(w.shape, (k.block(first + v), channel, i, j))
-                return choose(point.mask, point[w], 0)
+            def store(cell: Index, column: Index, value: Float) -> None:
+                out.at(panel, cell, channel, column).store(value)
 
-            def write(i: Index, j: int, v: Index, value: Float) -> None:
-                cell = i * self.sides[1] + j
-                scope.writes[self.first].at(panel, cell, channel, v * self.lanes).store(value)
+            self.transform(scope, panel, channel, store)
 
-            transform_tile(
-                k, [m.filter for m in self.matrices], vectors, read, write, scope.workspace
-            )
+    def vectors(self, panel: Index) -> Index:
+        whole = ceil_div(self.first.inputs[0].shape[0], self.lanes)
+        return minimum(whole - panel * self.columns, self.columns)
+
+    def transform(
+        self,
+        scope: Scope,
+        panel: Index,
+        channel: Index,
+        take: Callable[[Index, Index, Float], None],
+    ) -> None:
+        """One channel of a panel's filters, to `take(cell, column, value)`."""
+        k, (w,) = scope.k, self.first.inputs
+
+        def read(i: int, j: Index, v: Index) -> Float:
+            point = scope.point(w.shape, (k.block(panel * self.columns + v), channel, i, j))
+            return choose(point.mask, point[w], 0)
+
+        def write(i: Index, j: int, v: Index, value: Float) -> None:
+            take(i * self.sides[1] + j, v * self.lanes, value)
+
+        matrices = [m.filter for m in self.matrices]
+        transform_tile(k, matrices, self.vectors(panel), read, write, scope.workspace)
 
 
 class Winograd(Transformed):
@@ -126,8 +143,9 @@ class Winograd(Transformed):
 
     def __init__(self, group: Group, setting: Setting) -> None:
         super().__init__(group, setting)
-        self.x, self.filters = self.first.inputs[:2]
-        self.panels, _, self.depth, _ = self.filters.shape
+        self.x, self.filters = self.first.inputs
+        self.panels, _, rows, _ = self.filters.shape
+        self.depth = rows - (self.element is Element.INT16)  # whose last row is their units
         self.most_tiles: int = self.first.attrs["chunk"]
         channels = self.x.shape[1] + -self.x.shape[1] % (self.lanes * self.element.per_word)
         self.inputs = Planes(
@@ -176,7 +194,7 @@ class Winograd(Transformed):
         for cell in k.range(self.cells):
             self.prepare_cell(scope, cell, tiles[1], is_first)
             filters = scope.reads[self.filters].at(panel, cell, 0, 0)
-            upcoming = filters + self.depth * self.width
+            upcoming = filters + self.filters.shape[2] * self.width
             for width in panels(k, panel, vectors, self.columns):
                 for number in k.range(count):
                     streams = self._fetch_ahead(
@@ -258,6 +276,8 @@ class WinogradWeightGradient(Transformed):
         self.gradients = Planes(self.inputs.end, self.cells, self.most_tiles, filters)
         self.sums = Planes(self.gradients.end, self.cells, rows, filters)
         self.workspace = self.sums.end
+        usual: Any = ceil_div(self.tiles(setting.typical_batch), self.slices)
+        self.depth = ceil_div(usual, ceil_div(usual, self.most_tiles))  # the tiles of a usual chunk
 
     def grid(self, batch: Index) -> Sequence[Index]:
         sides = zip((self.x, self.dy), self.block, strict=True)
@@ -285,24 +305,7 @@ class WinogradWeightGradient(Transformed):
             self.transform_images(
                 scope, self.dy, matrices, (0, 0), (first, end - first), filters, self.gradients
             )
-            counts = (
-                self.cells,
-                ceil_div(filters[1], self.columns),
-                ceil_div(channel_count, self.rows),
-            )
-            for cell, panel, number in k.product(*counts):
-                tile = Tile(k, self.rows, self.columns)
-                sums = self.sums.at(scope, cell, number * self.rows, panel * self.width)
-                with k.when(chunk > 0):
-                    tile.load(sums, self.sums.stride)
-                tile.add_matrix_product(
-                    end - first,
-                    self.inputs.at(scope, cell, 0, number * self.rows),
-                    (1, self.inputs.stride),
-                    self.gradients.at(scope, cell, 0, panel * self.width),
-                    self.gradients.stride,
-                )
-                tile.store(sums, self.sums.stride)
+            self._multiply(scope, end - first, channel_count, filters[1], is_first=chunk == 0)
 
         for channel in k.range(channel_count):
 
@@ -316,3 +319,40 @@ class WinogradWeightGradient(Transformed):
             transform_tile(
                 k, [m.filter.T for m in self.matrices], filters[1], read, write, scope.workspace
             )
+
+    def _multiply(
+        self, scope: Scope, tiles: Index, channels: Index, vectors: Index, is_first: Condition
+    ) -> None:
+        k, row_tiles = scope.k, ceil_div(channels, self.rows)
+        passes = ceil_div(self.block[1], self.columns) * ceil_div(
+            self.block[0] * self.lanes, self.rows
+        )
+        for cell in k.range(self.cells):
+            for panel, number in k.product(ceil_div(vectors, self.columns), row_tiles):
+                # All cells' planes are more than the second cache holds, so fetch the next one's.
+                streams = []
+                for planes in (self.inputs, self.gradients, self.sums):
+                    share = ceil_div(planes.plane, passes)
+                    start = planes.at(scope, cell + 1) + (panel * row_tiles + number) * share
+                    streams.append(Stream(start, ceil_div(share, self.depth)))
+                tile, row, column = (
+                    Tile(k, self.rows, self.columns),
+                    number * self.rows,
+                    panel * self.width,
+                )
+                sums = self.sums.at(scope, cell, row, column)
+                with k.when(not is_first if isinstance(is_first, bool) else ~is_first):
+                    tile.load(sums, self.sums.stride)
+                inputs, gradients = (
+                    self.inputs.at(scope, cell, 0, row),
+                    self.gradients.at(scope, cell, 0, column),
+                )
+                tile.add_matrix_product(
+                    tiles,
+                    inputs,
+                    (1, self.inputs.stride),
+                    gradients,
+                    self.gradients.stride,
+                    streams,
+                )
+                tile.store(sums, self.sums.stride)

@@ -1,0 +1,41 @@
+"""Training on CIFAR-10 and Fashion-MNIST from scratch."""
+
+import json
+import re
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from commands import HERE, TATAMU, timed
+from race import KEEP_MEMORY
+
+
+def _accuracy(said: str) -> float:
+    return float(re.search(r"Test accuracy ([\d.]+)%", said)[1])
+
+
+def one_epoch(cifar10: Path):
+    for precision in "float32", "bfloat16":
+        ours = [*TATAMU, "train", cifar10, "--epochs", "1", "--precision", precision]
+        timed(ours)  # fills the kernel cache
+        theirs = [sys.executable, HERE / "pytorch_quicknet.py", cifar10, "1", precision]
+        (a, said), (b, they_said) = timed(ours), timed(theirs, **KEEP_MEMORY)
+        yield precision, a, b, f"{_accuracy(said):.1f}% and {_accuracy(they_said):.1f}%"
+
+
+def whole_runs(data: Path, precision: str, seeds: int = 3):
+    """Median seconds, and for each seed the accuracy: as it is, with one view, and in int8."""
+    runs = []
+    for seed in range(seeds):
+        with tempfile.TemporaryDirectory() as folder:
+            options = ["--precision", precision, "--seed", str(seed), "--out", folder]
+            seconds, said = timed([*TATAMU, "train", data, *options])
+            one_view = timed([*TATAMU, "evaluate", folder, data, "--one-view", "--json"])[1]
+            int8 = re.search(r"int8 +([\d.]+)%", timed([*TATAMU, "quantize", folder, data])[1])
+        runs.append(
+            (seconds, _accuracy(said), 100 * json.loads(one_view)["accuracy"], float(int8[1]))
+        )
+        print(runs[-1], flush=True)
+    seconds, *accuracies = zip(*runs, strict=True)
+    return statistics.median(seconds), accuracies
