@@ -40,7 +40,7 @@ class Suites:
     """Each method gives the text of one section."""
 
     def __init__(self, options):
-        self.options, self.ratios = options, {}
+        self.options = options
 
     def race(self, case, entrants):
         return race(case, entrants, self.options.folder, self.options.rounds)
@@ -58,7 +58,6 @@ class Suites:
             ratios.append(
                 min(ms[n] for n in peers if n in ms) / max(ms[n] for n in ours if n in ms)
             )
-            self.ratios.setdefault(case, ratios[-1])
             times = (figure(ms[name]) if name in ms else "" for name in ours + peers)
             return [str(case), str(case.batch), *times, f"**{ratios[-1]:.2f}**"]
 
@@ -93,7 +92,7 @@ class Suites:
             [replace(case, precision="bfloat16") for case in cases]
             for cases in (INFERENCE, TRAINING)
         )
-        inference = self.against_peers(inference, OURS[:1], [*PYTORCH, "OpenVINO"])
+        inference = self.against_peers(inference, OURS[:1], ["PyTorch", "OpenVINO"])
         training = self.against_peers(training, OURS[:1], PYTORCH)
         return f"{inference}\n\nThe training step:\n\n{training}"
 
@@ -187,9 +186,12 @@ class Suites:
         return table(["With an empty cache", "Seconds"], rows)
 
 
-def draw_chart(ratios):
+def draw_chart(page):
+    """From the ratios in the page's first two tables."""
     from matplotlib.figure import Figure
 
+    figures = re.findall(r"\*\*([\d.]+)\*\* \|", page.read_text())
+    ratios = dict(zip(INFERENCE + TRAINING, map(float, figures), strict=False))
     chart = Figure(figsize=(9, 2.6), layout="constrained")
     panels = {
         "Inference, batch 1": INFERENCE[::2],
@@ -250,5 +252,5 @@ if __name__ == "__main__":
         text = f"<!-- {section} -->\n{getattr(suites, section)()}\n<!-- end -->"
         before, _, rest = page.read_text().partition(f"<!-- {section} -->")
         page.write_text(before + text + rest.partition("<!-- end -->")[2])
-    if {"inference", "training"} <= set(chosen):
-        draw_chart(suites.ratios)
+    if {"inference", "training"} & set(chosen):
+        draw_chart(page)

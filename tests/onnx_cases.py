@@ -35,6 +35,7 @@ def is_two_dimensional_float32(case):
     return (
         all(x.dtype == np.float32 for x in (*floats, *data))
         and (not has_window or inputs[0].ndim == 4)
+        and all(attribute.name != "block_size" for attribute in node.attribute)
         and not is_random  # its expected output is one draw of NumPy's own generator
     )
 

@@ -66,7 +66,7 @@ def test_a_training_step_compiles_for_neon(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("files", "cores", "want"),
+    ("files", "visible", "want"),
     [
         ({"cpu.max": "300000 100000"}, 32, 3),
         ({"cpu.max": "50000 100000"}, 32, 1),
@@ -77,13 +77,13 @@ def test_a_training_step_compiles_for_neon(monkeypatch):
     ],
 )
 def test_the_default_thread_count_respects_a_containers_quota(
-    files, cores, want, tmp_path, monkeypatch
+    files, visible, want, tmp_path, monkeypatch
 ):
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(cores, "CGROUPS", tmp_path)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(visible))
     assert cores.default_threads() == want
 
 

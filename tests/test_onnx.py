@@ -266,7 +266,7 @@ def test_an_exported_classifier_has_a_free_batch_and_an_old_ir_version(digit_run
     assert (reloaded.classes, reloaded.preprocessing) == (original.classes, original.preprocessing)
     for count in (1, 5):
         x = original.preprocessing.from_arrays(digits.images[:count])
-        assert_close(in_runtime(path, x)[0], original.network(x), 1e-4)
+        assert_close(in_runtime(path, x)[0], original.network(x) / original.temperature, 1e-4)
     assert json.loads(command("evaluate", path, "digits", "--json").stdout)["accuracy"] > 0.97
     assert "61,706" in command("summary", path).stdout
 

@@ -106,6 +106,7 @@ def test_random_networks_in_narrow_types(seed, monkeypatch):
 def test_training_in_bfloat16_ends_as_accurate(digits):
     def accuracy(precision):
         model = tatamu.fit(model="quicknet_small", epochs=2, precision=precision, progress=False)
+        model.views = ()
         return model.evaluate((digits.images, digits.labels)).accuracy
 
     assert accuracy("bfloat16") == pytest.approx(exact := accuracy("float32"), abs=0.006)

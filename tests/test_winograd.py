@@ -21,7 +21,7 @@ def force(monkeypatch):
 
     def fix(outputs):
         monkeypatch.setattr(
-            costs, "best_tiling", lambda *a: replace(best(outputs, *a[:3]), cycles=0)
+            costs, "best_tiling", lambda *a: replace(best(outputs, *a[:3], a[4]), cycles=0)
         )
 
     monkeypatch.setattr(Transformed, "__init__", lambda *a: made.append(make(*a)))

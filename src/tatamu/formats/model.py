@@ -28,7 +28,8 @@ class Model:
         if not 0 < self.temperature < math.inf:
             raise SettingError(f"temperature must be a number above 0, not {self.temperature}.")
         sides = self.preprocessing.shape[1:]
-        if len(self.views) > 16 or any(abs(operator.index(n)) >= min(sides) for n, _ in self.views):
+        self.views = tuple((operator.index(shift), bool(side)) for shift, side in self.views)
+        if len(self.views) > 16 or any(abs(n) >= min(sides) for n, _ in self.views):
             raise SettingError(f"There may be 16 views, with shifts within the image: {self.views}")
 
 

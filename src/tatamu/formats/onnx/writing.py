@@ -15,6 +15,7 @@ from tatamu.files import save
 from tatamu.formats.model_file import storable_graph
 from tatamu.graph import Array, Node, Shape, Sliding, Window, at_batch, size_of
 from tatamu.nn import Module
+from tatamu.nn.tensor import Levels
 from tatamu.ops.patches import slide, tap_places
 from tatamu.ops.quantisation import PICKING, dequantise, quantise
 from tatamu.passes.lowering import lower
@@ -34,6 +35,8 @@ def write(
     graph, writer = lower(traced.graph.rewrite(_picking_values), keep=_has_twin), Writer()
     names = dict(zip(graph.inputs, _numbered("input", len(graph.inputs)), strict=True))
     names |= {node: name for name, node in graph.weights.items()}
+    weights = {name: traced.trace.weights[name].stored() for name in graph.weights}
+    writer.in_bytes = {name: name for name, array in weights.items() if array.dtype == np.int8}
     for node in graph.nodes:
         if node not in names:
             names[node] = writer.translate(node, [names[source] for source in node.inputs])
@@ -43,7 +46,8 @@ def write(
     def declared(name: str, node: Node) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(name, TensorProto.FLOAT, at_batch(node.shape, "batch"))
 
-    weights = {name: traced.trace.weights[name].stored() for name in graph.weights}
+    read = {name for node in writer.nodes for name in node.input}
+    writer.nodes = [node for node in writer.nodes if node.op_type != "Cast" or node.name in read]
     if sum(array.nbytes for array in weights.values()) >= 2**31 - 2**24:
         raise ModelFileError("This network has over 2 GB of weights, the limit of one ONNX file.")
     model = helper.make_model(
@@ -102,6 +106,7 @@ class Writer:
 
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
+        self.in_bytes: dict[str, str] = {}  # the names of levels, and of the same as 8-bit integers
 
     def translate(self, node: Node, inputs: Sequence[str]) -> str:
         if node.op in SAME:
@@ -196,17 +201,28 @@ class Writer:
         return x if dim == () else self.emit("ReduceMean", x, axes=dim, keepdims=int(keepdim))
 
     def _quantise(self, node: Node, x: str, **grid: Any) -> str:
-        return self.emit("QuantizeLinear", x, *self._grid(**grid))
+        """Gives the levels as floats, for any reader but `_dequantise`."""
+        levels = self.emit("QuantizeLinear", x, *self._grid(**grid))
+        self.in_bytes[name := self.emit("Cast", levels, to=TensorProto.FLOAT)] = levels
+        return name
 
-    def _dequantise(self, node: Node, x: str, **grid: Any) -> str:
-        return self.emit("DequantizeLinear", x, *self._grid(**grid))
+    def _dequantise(self, node: Node, x: str, *, scale: float, zero: int) -> str:
+        if node.inputs[0].op == "quantise":
+            return self.emit("DequantizeLinear", self.in_bytes[x], *self._grid(scale, zero))
+        return self.emit("Mul", self.emit("Sub", x, self.floats(zero)), self.floats(scale))
 
     def _grid(self, scale: float, zero: int) -> tuple[str, str]:
         return self.floats(scale), self.constant(np.array(zero, np.uint8))
 
     def _dequantise_weights(self, node: Node, levels: str, scales: str) -> str:
         if (source := node.inputs[0]).op == "constant":
-            levels = self.constant(source.attrs["value"].astype(np.int8))
+            levels = self.constant(Levels(source.attrs["value"]).stored())
+        elif levels not in self.in_bytes:  # floats, still to be rounded
+            rounded = self.emit(
+                "Sub", self._quantise(node, levels, scale=1, zero=128), self.floats(128)
+            )
+            by_row = self.integers([-1] + [1] * (len(node.shape) - 1))
+            return self.emit("Mul", rounded, self.emit("Reshape", scales, by_row))
         zeros = self.constant(np.zeros(node.shape[0], np.int8))
         return self.emit("DequantizeLinear", levels, scales, zeros, axis=0)
 
