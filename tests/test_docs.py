@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from helpers import python_blocks
+import pytest
+from helpers import python, python_blocks
 
 import tatamu
 from tatamu.models import ARCHITECTURES
@@ -29,3 +30,32 @@ def test_the_networks_page_has_every_parameter_count():
 def test_ci_runs_the_readmes_test_command():
     (command,) = re.findall(r"^python3 .*pytest.*$", (ROOT / "README.md").read_text(), re.M)
     assert command.replace(" && ", "\n") in (ROOT / ".ci/run").read_text()
+
+
+@pytest.mark.parametrize("page", ["tutorial", "explorer", "precision"])
+def test_the_other_pages_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(python_blocks(f"docs/{page}.md")), names := {})
+    assert isinstance(names["classifier"], tatamu.Classifier)
+
+
+@pytest.mark.parametrize(
+    "script",
+    sorted({*ROOT.glob("examples/*.py")} - {ROOT / "examples/lab.py"}),
+    ids=lambda path: path.stem,
+)
+def test_each_experiment_draws_the_tutorials_figure(script, tmp_path):
+    small = "--data", "digits", "--images", 200, "--seeds", 1, "--effort", 0
+    result = python(script, *small, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert (tmp_path / f"{script.stem}.png").is_file()
+    assert f"(figures/{script.stem}.png)" in (ROOT / "docs/tutorial.md").read_text()
+
+
+def test_every_link_leads_somewhere():
+    for page in *ROOT.glob("*.md"), *ROOT.glob("docs/*.md"):
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            assert (target := page.parent / name if name else page).exists(), (page, name)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+                assert anchor in (re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings)

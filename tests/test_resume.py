@@ -115,9 +115,10 @@ def test_what_cannot_be_resumed(photos, tmp_path, monkeypatch):
 
 
 def test_a_run_stopped_before_its_first_checkpoint_keeps_its_options(tmp_path, monkeypatch):
-    stopped("digits", tmp_path, 1, monkeypatch, model="mlp", epochs=2)
+    stopped("digits", tmp_path, 1, monkeypatch, model="mlp", epochs=2, precision="bfloat16")
     resumed = tatamu.fit("digits", out=tmp_path, resume=True)
     assert (len(resumed.history), resumed.network.parameter_count()) == (2, 235_146)
+    assert resumed.engine.precision == "bfloat16"
 
 
 def test_a_model_in_format_1_still_opens(digits):

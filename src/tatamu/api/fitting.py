@@ -38,7 +38,7 @@ def fit(
     batch_size: int | None = None,
     lr: float | None = None,
     seed: int | None = None,
-    precision: str = "float32",
+    precision: str | None = None,
     threads: int | None = None,
     device: str = "cpu",
     out: PathLike | None = None,
@@ -62,13 +62,14 @@ def fit(
         "model": _label(model),
         "pretrained": _label(pretrained),
         **{"size": size, "mirror": mirror, "epochs": epochs, "batch_size": batch_size},
-        **{"lr": lr, "seed": seed},
+        **{"lr": lr, "seed": seed, "precision": precision},
     }
-    given = {name: value for name, value in options.items() if value is not None}
-    engine, reporter = Engine(device, precision, threads), Reporter(progress)
-    folder = None if out is None else RunFolder(Path(out), resume)
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    folder, reporter = None if out is None else RunFolder(Path(out), resume), Reporter(progress)
 
     with folder.claimed() if folder else nullcontext():
+        given = (folder.given if folder else {}) | given
+        engine = Engine(device, given.get("precision", "float32"), threads)
         job = _Job(Dataset(data, reporter), engine, reporter, folder)
         if folder and folder.checkpoint:
             run, trainer = job.resumed(folder.checkpoint, model, given)
@@ -98,8 +99,6 @@ class _Job:
     def begun(
         self, model: Any, classes: Sequence[str] | None, given: Mapping[str, Any]
     ) -> tuple[Checkpoint, Trainer]:
-        earlier = self.folder.settings.get("given", {}) if self.folder else {}
-        given = {**earlier, **given}  # of a run that was stopped before its first checkpoint
         model = given.get("model") if model is None else model
         start = Start.chosen(model, given.get("pretrained"), given.get("size"), self.dataset)
         recipe = start.recipe(self.dataset, given)

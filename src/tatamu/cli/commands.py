@@ -1,5 +1,6 @@
 """The subcommands and their arguments."""
 
+import functools
 import shlex
 import sys
 from collections import Counter
@@ -40,10 +41,15 @@ def engine_options(command: Callable[..., None]) -> Callable[..., None]:
             "--device", default="cpu", help="cpu, a target such as cpu:avx2, or reference."
         ),
         click.option("--threads", type=int, help="By default, one for each core."),
-        click.option("--precision", default="float32", help="float32, or bfloat16 for 16 bits."),
+        click.option("--precision", help="float32, which is the default, bfloat16 or int8."),
     ):
         command = option(command)
-    return command
+
+    @functools.wraps(command)
+    def with_what_is_given(precision: str | None, **options: Any) -> None:
+        command(**options, **{"precision": precision} if precision else {})
+
+    return with_what_is_given
 
 
 def _load(model: str, weights: str | None, one_view: bool, **engine: Any) -> tatamu.Classifier:
@@ -152,7 +158,7 @@ def predict(
         raise SettingError("--explain-class needs --explain, the folder for the pictures.")
     classifier = _load(model, **loading)
     files = (file for path in paths for file in picture_files(path))
-    files = (file for file in files if file in paths or not file.name.endswith(printing.HEAT))
+    files = (file for file in files if not file.name.endswith(printing.HEAT) or file in paths)
     heat_files = printing.HeatFiles(explain) if explain else None
     counts: Counter[str] = Counter()
 

@@ -1,7 +1,7 @@
-"""A strided convolution as one of stride 1: each block of pixels becomes channels."""
+"""Simpler windows on a rearranged image: a stride as more channels, padding as more pixels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tatamu.graph import Node, Shape, Sliding
 from tatamu.ops.movement import embed, extract, permute, view
@@ -56,6 +56,19 @@ def depth_to_space(x: Node, cuts: Sequence[Cut]) -> Node:
     blocks = view(x, shape=(n, down.block, along.block, c, down.count, along.count))
     whole = view(permute(blocks, dims=(0, 3, 4, 1, 5, 2)), shape=(n, c, *_sides(cuts)))
     return extract(whole, starts=_starts(cuts), steps=ONES, shape=(n, c, down.size, along.size))
+
+
+def pad_ahead(
+    x: Node, windows: tuple[Sliding, ...], fill: float = 0.0
+) -> tuple[Node, tuple[Sliding, ...]]:
+    if not any(window.overhangs for window in windows):
+        return x, windows
+    sizes = (max(w.before + w.size, (w.count - 1) * w.stride + w.span) for w in windows)
+    padded = tuple(
+        replace(w, size=n, before=0, after=0) for w, n in zip(windows, sizes, strict=True)
+    )
+    starts, shape = (0, 0, *(w.before for w in windows)), (*x.shape[:2], *(w.size for w in padded))
+    return embed(x, starts=starts, steps=(1, 1, 1, 1), shape=shape, fill=fill), padded
 
 
 def _starts(cuts: Sequence[Cut]) -> Shape:

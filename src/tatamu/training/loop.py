@@ -61,7 +61,7 @@ class Trainer:
         self._white, rows = model.preprocessing.white_of(examples.images), division.training
         self._steps = math.ceil(len(rows) / recipe.batch_size)
         if recipe.batch_size > 1:
-            self._steps = min(self._steps, len(rows) // 2)  # BatchNorm cannot learn from one image
+            self._steps = min(self._steps, len(rows) // 2 or 1)  # BatchNorm needs two images
         self.validation_scores: Array | None = None  # the latest
         self._features = Scorer(Features(model.network), model.preprocessing, engine)
         self._engine = engine

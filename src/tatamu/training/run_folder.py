@@ -37,6 +37,11 @@ class RunFolder:
         self.checkpoint: Checkpoint | None = None
         self.settings: Mapping[str, Any] = {}  # of the run to resume
 
+    @property
+    def given(self) -> dict[str, Any]:
+        """The options that the run to resume was given."""
+        return dict(self.settings.get("given", {}))
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         import filelock
@@ -45,8 +50,8 @@ class RunFolder:
             try:
                 new = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
                 self.path.mkdir(parents=True, exist_ok=True)
-                stack.callback(self._remove_if_empty, new)
                 stack.enter_context(filelock.FileLock(self.path / LOCK, blocking=False))
+                stack.callback(self._remove_if_empty, new)
             except filelock.Timeout:
                 raise TrainingError(
                     f"{self.path} holds another run, which is still going."

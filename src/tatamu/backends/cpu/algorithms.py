@@ -17,11 +17,11 @@ from tatamu.backends.cpu.precision import Quantised, in_bfloat16, to_bfloat16, w
 from tatamu.backends.cpu.targets import Element, Target
 from tatamu.graph import BATCH, Graph, Node, Shape, Sliding, at_batch, size_of
 from tatamu.ops import Kind, kind_of
-from tatamu.ops.elementwise import add, mul, sub
+from tatamu.ops.elementwise import add, mul
 from tatamu.ops.movement import embed, extract, permute, view
 from tatamu.ops.reduction import reduce_max, reduce_sum
 from tatamu.ops.slicing import starts_of
-from tatamu.passes.strides import depth_to_space, in_blocks, space_to_depth
+from tatamu.passes.strides import depth_to_space, in_blocks, pad_ahead, space_to_depth
 
 FEW_CHANNELS = 4  # as in an image: too few to pay for looking up an address for each tap
 # Winograd's weight gradient takes this many channels, and this many tiles, at a time.
@@ -132,24 +132,15 @@ class Chooser:
         ):
             return None  # another way is faster, on the values that the levels stand for
 
-        by_channel = w.shape[:1] + (1,) * (len(w.shape) - 2)
-        offset = mul(
-            reduce_sum(w, axes=tuple(range(1, len(w.shape))), keepdims=False), operands.zero
-        )
         windows = shapes.windows
-        if (
-            x.shape[1] <= FEW_CHANNELS
-            and len(x.shape) == 4
-            and all(s.dilation == 1 for s in windows)
-        ):
+        if is_plain and x.shape[1] <= FEW_CHANNELS and all(s.dilation == 1 for s in windows):
             windows, image_cuts, filter_cuts = zip(*map(in_blocks, windows), strict=True)
             x, w = space_to_depth(x, image_cuts, operands.zero), space_to_depth(w, filter_cuts)
         if operands.zero:  # padding is at that level too
-            x, windows = _pad_ahead(x, windows, operands.zero)
+            x, windows = pad_ahead(x, windows, operands.zero)
         shapes = replace(shapes, channels=w.shape[1], windows=windows)
-        sums = self._direct(Node("conv", (x, w), node.shape), shapes, groups, dot=Element.INT8)
-        scales = view(mul(operands.weight_scales, operands.scale), shape=by_channel)
-        return mul(sub(sums, view(offset, shape=by_channel)) if operands.zero else sums, scales)
+        product = Node("conv", (x, w), node.shape)
+        return operands.value_of(self._direct(product, shapes, groups, dot=Element.INT8))
 
     def _join(self, node: Node) -> Node:
         """Whole vectors of channels are written straight into place by whoever makes them.
@@ -187,7 +178,7 @@ class Chooser:
         (first, second), windows = node.inputs, tuple(shapes.windows)
         is_backward = node.op == "conv_input_grad"
         if not is_backward and first.shape[1] <= FEW_CHANNELS:
-            first, windows = _pad_ahead(first, windows)
+            first, windows = pad_ahead(first, windows)
         images = ceil_div(shapes.images, self.lanes if along_batch else 1)
         columns = ceil_div(
             shapes.channels if is_backward else shapes.filters, 1 if along_batch else self.lanes
@@ -320,19 +311,6 @@ def _sum_line_by_line(node: Node) -> Node | None:
     if len(axes) > 2 and x.shape[axes[-1]] >= 16:
         x = reduce_sum(x, axes=axes[-1:], keepdims=True)
     return reduce_sum(reduce_sum(x, axes=axes[1:], keepdims=True), **node.attrs)
-
-
-def _pad_ahead(
-    x: Node, windows: tuple[Sliding, ...], fill: float = 0.0
-) -> tuple[Node, tuple[Sliding, ...]]:
-    if not any(window.overhangs for window in windows):
-        return x, windows
-    sizes = (max(w.before + w.size, (w.count - 1) * w.stride + w.span) for w in windows)
-    padded = tuple(
-        replace(w, size=n, before=0, after=0) for w, n in zip(windows, sizes, strict=True)
-    )
-    starts, shape = (0, 0, *(w.before for w in windows)), (*x.shape[:2], *(w.size for w in padded))
-    return embed(x, starts=starts, steps=(1, 1, 1, 1), shape=shape, fill=fill), padded
 
 
 def _reversed(window: Sliding) -> Sliding:

@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 from tatamu.backends.cpu.dsl import ceil_div
 from tatamu.backends.cpu.targets import Element
 from tatamu.graph import Graph, Node
+from tatamu.ops.elementwise import mul, sub
+from tatamu.ops.movement import view
+from tatamu.ops.reduction import reduce_sum
 
 CONVERSIONS = {
     "to_bfloat16": Element.BFLOAT16,
@@ -93,3 +96,12 @@ class Quantised:
         ):
             return cls(levels, zero, scale, weight_levels, weight_scales)
         return None
+
+    def value_of(self, sums: Node) -> Node:
+        """What the product of the levels stands for."""
+        w = self.weight_levels
+        by_channel = w.shape[:1] + (1,) * (len(w.shape) - 2)
+        if self.zero:
+            totals = reduce_sum(w, axes=tuple(range(1, len(w.shape))), keepdims=False)
+            sums = sub(sums, view(mul(totals, self.zero), shape=by_channel))
+        return mul(sums, view(mul(self.weight_scales, self.scale), shape=by_channel))

@@ -9,7 +9,8 @@ from tatamu.backends.cpu.kernels.paired_gradient import PairedWeightGradient
 from tatamu.backends.cpu.kernels.sparse import SparseDense
 from tatamu.backends.cpu.kernels.sweep import Sweep
 from tatamu.backends.cpu.kernels.weight_gradient import WeightGradient
-from tatamu.backends.cpu.kernels.winograd import Winograd, WinogradFilters, WinogradWeightGradient
+from tatamu.backends.cpu.kernels.winograd import Winograd, WinogradFilters
+from tatamu.backends.cpu.kernels.winograd_gradient import WinogradWeightGradient
 from tatamu.backends.cpu.kernels.winograd_int16 import WinogradFiltersInt16, WinogradInt16
 from tatamu.backends.cpu.targets import Target
 from tatamu.graph import Graph
