@@ -11,7 +11,7 @@ import numpy as np
 from commands import HERE, TATAMU, side_by_side, timed
 from PIL import Image
 
-FOLDS = 8
+FOLDS = 7  # which leaves as many to train on as a run on all 400 has
 PEAK_MB = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, capture_output=True)
@@ -85,7 +85,7 @@ def accuracy(data: Path, folder: Path):
     files = list(enumerate(sorted(data.glob("flowers/*/*.jpg"))))
     folds = [
         _test_accuracy(
-            (f, f.parent.name, "test" if n % FOLDS == fold else "train") for n, f in files
+            (f, f.parent.name, "val" if n % FOLDS == fold else "train") for n, f in files
         )
         for fold in range(FOLDS)
     ]

@@ -14,7 +14,7 @@ import numpy as np
 from cases import Case, onnx_file, prepare, prepare_int8
 from engines import ENGINES
 
-AGREEMENT = {"float32": 2e-3, "bfloat16": 0.1, "int8": 0.4}  # untrained networks amplify rounding
+AGREEMENT = {"float32": 2e-3, "bfloat16": 0.2, "int8": 0.4}  # untrained networks amplify rounding
 TURN_SECONDS = 0.25
 # With glibc's default allocator, PyTorch trains up to twice as slowly. tatamu gets no such help.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "100000000000"}

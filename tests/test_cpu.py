@@ -11,6 +11,7 @@ from helpers import python
 
 import tatamu
 from tatamu import optim
+from tatamu.backends import cores
 from tatamu.backends.cpu.dsl import Pointer
 from tatamu.backends.cpu.jit import Function, Library, compile_function
 from tatamu.backends.cpu.program import CpuProgram

@@ -55,7 +55,8 @@ def test_each_experiment_draws_the_tutorials_figure(script, tmp_path):
 def test_every_link_leads_somewhere():
     for page in *ROOT.glob("*.md"), *ROOT.glob("docs/*.md"):
         for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            assert (target := page.parent / name if name else page).exists(), (page, name)
+            target = page.parent / name if name else page
+            assert target.exists(), (page, name)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
                 assert anchor in (re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings)
