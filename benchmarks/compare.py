@@ -9,7 +9,7 @@ import tempfile
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from statistics import geometric_mean, mean
+from statistics import geometric_mean, mean, median
 
 import commands
 import photos
@@ -181,6 +181,16 @@ class Suites:
         header = ["Data", "Precision", "Seconds", "Each seed", "Mean", "One view", "In int8"]
         return table(header, [row("fashion-mnist", "float32"), row("cifar10", "bfloat16")])
 
+    def explorer(self):
+        photo, page = (
+            next(self.options.data.glob("flowers/*/*.jpg")),
+            self.options.folder / "page.html",
+        )
+        explore = [*commands.TATAMU, "explore", "resnet50", photo, "--out", page]
+        seconds = median(commands.timed(explore)[0] for _ in range(3))
+        size = page.stat().st_size / 1e6
+        return f"With a warm cache, ResNet-50's page takes {seconds:.1f} s and is {size:.1f} MB."
+
     def compiling(self):
         rows = ([name, figure(seconds)] for name, seconds in commands.with_an_empty_cache())
         return table(["With an empty cache", "Seconds"], rows)
@@ -229,6 +239,7 @@ SECTIONS = [
     "accuracy",
     "epoch",
     "scratch",
+    "explorer",
     "compiling",
 ]
 

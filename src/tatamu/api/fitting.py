@@ -179,7 +179,9 @@ class _Job:
         if examples.photos and (classes := examples.classes):
             self.reporter.say(f"{len(classes):,} classes: {some(classes)}.")
         if copies := len(examples) - sum(counts):
-            self.reporter.warn(f"Left out {copies:,} validation photos that copy training photos.")
+            self.reporter.warn(
+                f"Validation photos that copy a training photo are left out: {copies:,}."
+            )
         self.reporter.say("Training on {:,} images, validating on {:,}.".format(*counts))
 
 
