@@ -10,7 +10,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tatamu import nn
 from tatamu.graph import Array, Shape
-from tatamu.nn.tensor import Result
 
 
 def _norm(channels: int) -> nn.Module:
@@ -33,13 +32,6 @@ def _stage(inputs: int, outputs: int) -> nn.Module:
     )
 
 
-class MeanLinear(nn.Linear):
-    """Takes the mean of its products, not their sum, so that its weights can be of size 1."""
-
-    def forward(self, x: nn.Tensor) -> Result:  # type: ignore[override]
-        return super().forward(x / self.in_features)
-
-
 def quicknet(widths: Sequence[int], classes: int, input_shape: Shape) -> nn.Module:
     whitened = 2 * 4 * input_shape[0]
     # fmt: off
@@ -51,7 +43,7 @@ def quicknet(widths: Sequence[int], classes: int, input_shape: Shape) -> nn.Modu
         stage3=_stage(widths[1], widths[2]),                # 3x3
         pool=nn.AdaptiveMaxPool2d(1),
         flatten=nn.Flatten(),
-        fc=MeanLinear(widths[2], classes, bias=False),
+        fc=nn.Linear(widths[2], classes, bias=False),
     )
     # fmt: on
 
@@ -62,7 +54,7 @@ def prepare(network: nn.Module, images: Array) -> None:
         if name == "whiten.weight":
             weight.data, weight.frozen = _whitening(images), True
         elif name == "fc.weight":
-            weight.data = weight.data / weight.data.std()
+            weight.data = weight.data / weight.data.std() / weight.shape[1]  # nearly no opinion yet
         elif len(weight.shape) == 4:
             # The first filters pass their input on, so that a signal gets through from the start.
             filters, kept = 0.4 * weight.data, np.arange(min(weight.shape[:2]))

@@ -69,7 +69,8 @@ class Recipe:
             settings = {"momentum": 0.85, "weight_decay": 2e-6 / rate_per_image}
             return {"params": chosen, "lr": falling(lr), "orthogonal": False, **settings}
 
-        groups = [plain(1, 0.053), plain(2, 0.67), {}]
+        (width,) = (p.shape[1] for p in network.parameters() if len(p.shape) == 2)
+        groups = [plain(1, 0.053), plain(2, 0.67 / width**2), {}]
         return optim.Muon(groups, falling(self.lr), momentum=0.6, ns_steps=3, normalise=True)
 
     def loss(self, counts: Array) -> Loss:
