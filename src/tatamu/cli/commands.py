@@ -24,6 +24,7 @@ from tatamu.progress import Reporter
 from tatamu.training.run_folder import MODEL, REPORT, default_folder
 
 PATH = click.Path(path_type=Path, readable=False)  # tatamu names what it cannot read, and goes on
+QUANTISED = Path("model-int8.safetensors")
 COUNT = click.IntRange(min=1)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -239,15 +240,18 @@ def export(model: str, out: Path, weights: str | None) -> None:
 @app.command()
 @click.argument("model")
 @click.argument("data")
-@click.option("--out", type=PATH, default="model-int8.safetensors", help="The model file to write.")
+@click.option("--out", type=PATH, help=f"The model file to write. By default, {QUANTISED}.")
 @weights_option
 @click.option("--threads", type=int, help="By default, one for each core.")
 @click.option("--device", default="cpu", help="cpu, or a target such as cpu:avx2.")
-def quantize(model: str, data: str, out: Path, weights: str | None, **engine: Any) -> None:
+def quantize(model: str, data: str, out: Path | None, weights: str | None, **engine: Any) -> None:
     """Make a model smaller and faster, in int8, and say what that costs in accuracy.
 
     It is calibrated on DATA's training split, and measured as by evaluate.
     """
+    if out is None and QUANTISED.exists():
+        raise SettingError(f"{QUANTISED} exists already. Name the file to write with --out.")
+    out = out or QUANTISED
     original = tatamu.load(model, weights=weights or True, **engine)
     if out.resolve() in (
         Path(model).resolve(),
