@@ -19,6 +19,7 @@ from tatamu.formats.model import Model
 from tatamu.graph import Array, Shape, size_of
 from tatamu.models import ARCHITECTURES, Weights, imagenet_model
 from tatamu.models.pretrained import TORCHVISION
+from tatamu.models.transfer import input_channels
 from tatamu.nn import Module
 from tatamu.progress import Reporter
 
@@ -75,12 +76,13 @@ def _opened(model: Any, image: Any, size: int | None, weights: Weights) -> tuple
         if isinstance(image, np.ndarray) and image.dtype.kind == "f":
             steps = Preprocessing((1, *image.shape)[-3:], white=None)
             return _numbered(model, steps), []
-        channels = next((p.shape[1] for p in model.parameters() if len(p.shape) == 4), 3)
         if size is None and model.trained_on is None:
             raise SettingError("A bare module needs size=, or its image as floats (C, H, W).")
         if size is None:
             return _numbered(model, model.trained_on), []
-        return _numbered(model, _usual_preprocessing((channels, size, size))), ["guessed"]
+        return _numbered(model, _usual_preprocessing((input_channels(model), size, size))), [
+            "guessed"
+        ]
 
     if is_built_in(model) and (ARCHITECTURES[model].weights or weights is not True):
         model = imagenet_model(model, weights)

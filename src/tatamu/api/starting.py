@@ -20,7 +20,7 @@ from tatamu.formats.model_file import storable_graph
 from tatamu.graph import size_of
 from tatamu.models import ARCHITECTURES, Weights, create_model
 from tatamu.models.pretrained import TORCHVISION, find
-from tatamu.models.transfer import TappedResNet
+from tatamu.models.transfer import TappedResNet, input_channels
 from tatamu.nn import Module, Tensor
 from tatamu.training.recipe import FINE_TUNING, FROM_SCRATCH, PHOTOS, QUICK, Recipe
 
@@ -101,10 +101,8 @@ class Start:
         if isinstance(self.network, Model):
             return self.network.preprocessing
         assert self.side is not None
-        scale, channels = self._weights_scale() or TORCHVISION, 3
-        if isinstance(self.network, Module):
-            first = next((p.shape for p in self.network.parameters() if len(p.shape) == 4), (0, 3))
-            channels = 1 if first[1] == 1 else 3
+        is_grey = isinstance(self.network, Module) and input_channels(self.network) == 1
+        scale, channels = self._weights_scale() or TORCHVISION, 1 if is_grey else 3
         shape = (channels, self.side, self.side)
         return Preprocessing(
             shape, scale.mean[:channels], scale.std[:channels], reduced_decoding=True

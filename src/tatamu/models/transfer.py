@@ -36,6 +36,11 @@ class TappedResNet(nn.Module):
         return head(F.cat([vector for pair in pooled for vector in pair], dim=1))
 
 
+def input_channels(network: nn.Module) -> int:
+    """Those of its first filters. A network with none is taken to want RGB."""
+    return next((p.shape[1] for p in network.parameters() if len(p.shape) == 4), 3)
+
+
 def kept_in_fine_tuning(network: nn.Module, input_shape: Shape) -> set[str]:
     """The names of the early layers' weights, which serve any photo, and of all stored statistics,
     which small batches would only blur."""
