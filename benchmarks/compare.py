@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from statistics import geometric_mean, mean, median
 
+import clusters
 import commands
 import photos
 import small_images
@@ -195,6 +196,33 @@ class Suites:
         rows = ([name, figure(seconds)] for name, seconds in commands.with_an_empty_cache())
         return table(["With an empty cache", "Seconds"], rows)
 
+    def ranks(self):
+        peers, batches = ["DDP", "DDP, compiled"], (32, 64)
+        entrants = [(engine, 2, batch) for batch in batches for engine in ("tatamu", *peers)]
+        alone, *ms = clusters.median_ms(
+            [("tatamu", 1, 32), *entrants], self.options.folder, self.options.rounds
+        )
+
+        def row(batch, ours, *theirs):
+            share, ratio = alone / 32 / 2 / (ours / batch), min(theirs) / ours
+            return [
+                str(batch),
+                *map(figure, (ours, *theirs)),
+                f"**{share:.0%}**",
+                f"**{ratio:.2f}**",
+            ]
+
+        rows = row(32, *ms[:3]), row(64, *ms[3:])
+        text = table(["Whole batch", "tatamu", *peers, "Of twice one rank's speed", "Ratio"], rows)
+        return f"{text}\n\nOne rank takes {figure(alone)} ms for a batch of 32."
+
+    def hosts(self):
+        rows = (
+            [rate, *map(figure, clusters.across_a_network(self.options.folder, 64, rate))]
+            for rate in ("10gbit", "1gbit")
+        )
+        return table(["Link", "ms for a step", "MB sent by each host"], rows)
+
 
 def draw_chart(page):
     """From the ratios in the page's first two tables."""
@@ -241,6 +269,8 @@ SECTIONS = [
     "scratch",
     "explorer",
     "compiling",
+    "ranks",
+    "hosts",
 ]
 
 if __name__ == "__main__":

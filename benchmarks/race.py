@@ -62,11 +62,15 @@ def _prepare_quietly(case: Case, folder: Path) -> None:
         prepare_int8(case, folder)
 
 
-def race(case: Case, entrants: list[Entrant], folder: Path, rounds: int) -> dict[Entrant, Result]:
-    """The median, over the rounds, of each turn's median."""
+def prepared(case: Case, folder: Path) -> None:
     if not (case.file(folder, ".ncnn.param").exists() and onnx_file(case, folder).exists()):
         (preparing := SPAWN.Process(target=_prepare_quietly, args=(case, folder))).start()
         preparing.join()
+
+
+def race(case: Case, entrants: list[Entrant], folder: Path, rounds: int) -> dict[Entrant, Result]:
+    """The median, over the rounds, of each turn's median."""
+    prepared(case, folder)
     pipes = {}
     for entrant in entrants:
         pipes[entrant], far_end = SPAWN.Pipe()

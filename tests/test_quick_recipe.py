@@ -8,7 +8,7 @@ from helpers import assert_close, relative_error, stopped
 
 import tatamu
 from tatamu import nn, optim
-from tatamu.data.shifting import mirrored_in_turn, randomly_shifted
+from tatamu.data.shifting import mirrored_in_turn, random_shifts, shifted
 from tatamu.models import quicknet
 from tatamu.nn import functional as F
 from tatamu.training.calibration import probabilities
@@ -27,7 +27,7 @@ def test_shifts_are_crops_of_the_reflection_and_mirrors_take_turns(rng):
     images = rng.random((300, 2, 5, 6))
     framed = torch.nn.functional.pad(torch.tensor(images), (1, 1, 1, 1), "reflect").numpy()
     crops = np.stack([framed[..., y : y + 5, x : x + 6] for y in range(3) for x in range(3)])
-    matches = (crops == randomly_shifted(images, 1, rng)).all((2, 3, 4))
+    matches = (crops == shifted(images, random_shifts(len(images), 1, rng), 1)).all((2, 3, 4))
     assert matches.any(0).all()
     assert matches.any(1).all()
     assert (mirrored_in_turn(99, 3, seed=0) != mirrored_in_turn(99, 4, seed=0)).all()

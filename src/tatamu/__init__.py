@@ -2,8 +2,10 @@
 
 from tatamu import nn, optim
 from tatamu.api import Classifier, Prediction, explore, fit, load, quantize
+from tatamu.cluster import rank
 from tatamu.data.preprocessing import Preprocessing
 from tatamu.errors import (
+    ClusterError,
     DataError,
     ModelFileError,
     SettingError,
@@ -20,6 +22,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "Classifier",
+    "ClusterError",
     "DataError",
     "Evaluation",
     "ModelFileError",
@@ -40,5 +43,6 @@ __all__ = [
     "nn",
     "optim",
     "quantize",
+    "rank",
     "save_onnx",
 ]

@@ -27,6 +27,10 @@ class TrainingError(TatamuError):
     """A run cannot start or go on."""
 
 
+class ClusterError(TatamuError):
+    """The processes that were started together cannot work together."""
+
+
 def whole_number(name: str, value: object, least: int = 1, most: int = 2**31 - 1) -> int:
     """`value` as an int, if it is one from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:

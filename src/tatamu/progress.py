@@ -13,6 +13,12 @@ from typing import Any
 @dataclass(frozen=True)
 class Reporter:
     is_on: bool = True
+    warns: bool = True
+
+    @classmethod
+    def on_rank(cls, rank: int, is_on: bool) -> "Reporter":
+        """All ranks have the same to say, so the first speaks for them."""
+        return cls(is_on and not rank, warns=not rank)
 
     def say(self, line: str) -> None:
         if self.is_on:
@@ -20,7 +26,8 @@ class Reporter:
 
     def warn(self, line: str) -> None:
         """Even when it is off: for what the user must not miss."""
-        logging.getLogger("tatamu").warning(printable(line))
+        if self.warns:
+            logging.getLogger("tatamu").warning(printable(line))
 
     @contextmanager
     def bar(self, title: str) -> Iterator[Callable[[int, int], None]]:

@@ -1,14 +1,16 @@
 """A network, its class names and its preprocessing, ready to use."""
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
 from tatamu.backends import Engine
+from tatamu.cluster import ALONE, Cluster, world
 from tatamu.data.examples import as_images, class_names, some
 from tatamu.data.folders import picture_files
 from tatamu.data.preprocessing import Preprocessing
@@ -35,6 +37,7 @@ OnError: TypeAlias = Callable[[DataError], None]
 
 UNSURE = "unsure"
 SHOWN_SIDE = 448
+ROUND = 8  # batches for each rank, between two meetings of the ranks
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,21 @@ class Prediction:
     top: tuple[tuple[str, float], ...]  # (label, probability), most probable first
     path: str | None = None
     is_sure: bool = True
+
+
+def _raise(error: DataError) -> None:
+    raise error
+
+
+def _is_numbers(images: Any) -> bool:
+    return isinstance(images, np.ndarray) and images.dtype.kind in "biuf"
+
+
+def _expanded(images: Any) -> Iterator[Any]:
+    """One image after another, with each folder's files in its place."""
+    is_many = isinstance(images, Iterable) and not isinstance(images, str | bytes)
+    for image in images if is_many else [images]:
+        yield from picture_files(Path(image)) if isinstance(image, str | os.PathLike) else [image]
 
 
 class Classifier(Model):
@@ -78,9 +96,16 @@ class Classifier(Model):
             self._scorers[self.views] = Scorer.of(self, self.engine)
         return self._scorers[self.views]
 
-    def predict(self, images: Any, top: int = 5, *, min_confidence: float = 0) -> list[Prediction]:
-        """A prediction for each image: files, folders, PIL pictures, or arrays (C, H, W)."""
-        return list(self.predict_each(images, top, min_confidence=min_confidence))
+    def predict(
+        self, images: Any, top: int = 5, *, min_confidence: float = 0, together: bool = False
+    ) -> list[Prediction]:
+        """A prediction for each image: files, folders, PIL pictures, or arrays (C, H, W).
+
+        With `together`, under mpiexec, all ranks make this call and share the work.
+        """
+        return list(
+            self.predict_each(images, top, min_confidence=min_confidence, together=together)
+        )
 
     def predict_each(
         self,
@@ -89,12 +114,17 @@ class Classifier(Model):
         on_error: OnError | None = None,
         *,
         min_confidence: float = 0,
+        together: bool = False,
     ) -> Iterator[Prediction]:
         """As `predict`, in constant memory. With `on_error`, it skips unreadable files."""
         top = whole_number("top", top)
         if not 0 <= min_confidence <= 1:
             raise SettingError(f"min_confidence must be from 0 to 1, not {min_confidence}.")
-        for paths, batch in self._batches(images, on_error):
+        if together and world().size > 1:
+            alone = functools.partial(self.predict_each, top=top, min_confidence=min_confidence)
+            yield from self._predict_together(images, alone, on_error or _raise, world())
+            return
+        for paths, batch in self._batches(images, on_error or _raise):
             chances = probabilities(self._checked(self.scorer.of_batch(batch)), self.temperature)
             ranks = np.argsort(-chances, axis=1, kind="stable")[:, :top]
             best = np.take_along_axis(chances, ranks, axis=1)
@@ -105,6 +135,33 @@ class Classifier(Model):
                     ranked[0][0] if is_sure else UNSURE, values[0], ranked, path, is_sure
                 )
 
+    def _predict_together(
+        self,
+        images: Any,
+        alone: Callable[..., Iterator[Prediction]],
+        on_error: OnError,
+        cluster: Cluster,
+    ) -> Iterator[Prediction]:
+        with cluster.failing_together():
+            items = self._as_batch(images) if _is_numbers(images) else [*_expanded(images)]
+            cluster.agree("pictures", lambda: [x if isinstance(x, Path) else 0 for x in items])
+        size = ROUND * batch_size_for(self.preprocessing) * cluster.size
+        for numbers in in_batches(range(len(items)), size):
+            errors: list[DataError] = []
+            with cluster.failing_together():
+                own = items[numbers[0] : numbers[-1] + 1][cluster.part(len(numbers))]
+                results = [*map(astuple, alone(own, on_error=errors.append))]
+                parts = cluster.gather_json([results, [*map(str, errors)]])
+            for results, causes in parts:
+                for cause in causes:
+                    on_error(DataError(cause))
+                for label, probability, ranked, *rest in results:
+                    yield Prediction(label, probability, tuple(map(tuple, ranked)), *rest)
+
+    def _as_batch(self, images: Array) -> Array:
+        is_one = images.ndim == 2 or images.shape == self.preprocessing.shape
+        return as_images(images[None] if is_one else images)
+
     def _checked(self, scores: Array) -> Array:
         if scores.shape[1] != len(self.classes):
             raise ShapeError(
@@ -113,13 +170,12 @@ class Classifier(Model):
         return scores
 
     def _batches(
-        self, images: Any, on_error: OnError | None = None
+        self, images: Any, on_error: OnError = _raise
     ) -> Iterator[tuple[Sequence[str | None], Array]]:
         """What `predict` gives the network: each batch's paths, and its preprocessed images."""
         steps, size = self.preprocessing, batch_size_for(self.preprocessing)
-        if isinstance(images, np.ndarray) and images.dtype.kind in "biuf":
-            is_one = images.ndim == 2 or images.shape == steps.shape
-            images = as_images(images[None] if is_one else images)
+        if _is_numbers(images):
+            images = self._as_batch(images)
             white = steps.white_of(images)
             for batch in np.array_split(images, len(images) // size or 1) if len(images) else []:
                 yield [None] * len(batch), steps.standardise(batch, white)
@@ -133,12 +189,9 @@ class Classifier(Model):
             except DataError as error:
                 return error
 
-        is_many = isinstance(images, Iterable) and not isinstance(images, str | bytes)
-        singles = self._one_by_one(images if is_many else [images])
+        singles = self._one_by_one(_expanded(images))
         for results in map_batches(prepare, in_batches(singles, size), self.engine.cores):
             for error in (result for result in results if isinstance(result, DataError)):
-                if on_error is None:
-                    raise error
                 on_error(error)
             if ready := [result for result in results if not isinstance(result, DataError)]:
                 yield [path for path, _ in ready], np.stack([array for _, array in ready])
@@ -150,9 +203,9 @@ class Classifier(Model):
         for image in images:
             if isinstance(image, Image.Image):
                 yield self.preprocessing.from_picture(image)
-            elif isinstance(image, str | os.PathLike):
+            elif isinstance(image, Path):
                 self.preprocessing.check_takes_pictures()
-                yield from picture_files(Path(image))
+                yield image
             else:
                 yield self.preprocessing.from_arrays(as_images([image]))[0]
 
@@ -200,15 +253,23 @@ class Classifier(Model):
         return ImageOps.contain(picture, (SHOWN_SIDE, SHOWN_SIDE))
 
     def evaluate(
-        self, data: Source, batch_size: int | None = None, progress: bool = False
+        self,
+        data: Source,
+        batch_size: int | None = None,
+        progress: bool = False,
+        *,
+        together: bool = False,
     ) -> Evaluation:
         """On the data's test split or, if it has none, its validation split or all of it."""
         size = None if batch_size is None else whole_number("batch_size", batch_size)
-        dataset = Dataset(data, reporter := Reporter(progress))
-        examples = dataset.read(dataset.split_to_score(), self.preprocessing, self.engine.cores)
-        examples, rows = examples.numbered_as(self.classes), np.arange(len(examples))
-        batches = self.scorer.in_batches(examples, rows, reporter, batch_size=size)
-        answers = np.concatenate([self._checked(scores).argmax(1) for scores in batches])
+        cluster = world() if together else ALONE
+        scorer = Scorer.of(self, self.engine, cluster) if cluster.size > 1 else self.scorer
+        with cluster.failing_together():
+            dataset = Dataset(data, reporter := Reporter.on_rank(cluster.rank, progress), cluster)
+            examples = dataset.read(dataset.split_to_score(), self.preprocessing, self.engine.cores)
+            examples, rows = examples.numbered_as(self.classes), np.arange(len(examples))
+            batches = scorer.in_batches(examples, rows, reporter, batch_size=size)
+            answers = np.concatenate([self._checked(scores).argmax(1) for scores in batches])
         result = Evaluation.of(self.classes, examples.labels, answers)
         return replace(result, left_out=tuple(examples.photos.notes)) if examples.photos else result
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from tatamu.api.classifier import Classifier, PathLike
 from tatamu.api.starting import Start
 from tatamu.backends import Engine
+from tatamu.cluster import world
 from tatamu.data.examples import Examples, some
 from tatamu.data.sources import SHIPPED, Dataset, Source
 from tatamu.data.splitting import Division, divide
@@ -24,6 +25,7 @@ from tatamu.training.findings import findings_of
 from tatamu.training.loop import Epoch, Progress, Trainer
 from tatamu.training.recipe import Recipe, fine_tuning_rate
 from tatamu.training.run_folder import REPORT, RunFolder
+from tatamu.training.shared_folder import SharedFolder
 
 
 def fit(
@@ -53,6 +55,7 @@ def fit(
     `classes` names labels 0, 1, 2, ... What is left at None is chosen to suit the data.
 
     With `out`, the run is saved to that folder after each epoch, and `resume` goes on from there.
+    Under mpiexec, every rank makes the same call, and they train one model together.
     """
     if not isinstance(model, str | os.PathLike | Module | Model | None):
         raise SettingError(f"model must be a name, a file or a tatamu module, not {type(model)}.")
@@ -65,12 +68,18 @@ def fit(
         **{"lr": lr, "seed": seed, "precision": precision},
     }
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    folder, reporter = None if out is None else RunFolder(Path(out), resume), Reporter(progress)
+    cluster, folder = world(), None if out is None else RunFolder(Path(out), resume)
+    if folder and cluster.size > 1:
+        folder = SharedFolder(folder.path, resume, cluster)
+    reporter = Reporter.on_rank(cluster.rank, progress)
 
-    with folder.claimed() if folder else nullcontext():
+    with cluster.failing_together(), ExitStack() as claim:
+        cluster.agree("settings", lambda: [given, folder is None, device.partition(":")[0]])
+        if folder:
+            claim.enter_context(folder.claimed())
         given = (folder.given if folder else {}) | given
         engine = Engine(device, given.get("precision", "float32"), threads)
-        job = _Job(Dataset(data, reporter), engine, reporter, folder)
+        job = _Job(Dataset(data, reporter, cluster), engine, reporter, folder)
         if folder and folder.checkpoint:
             run, trainer = job.resumed(folder.checkpoint, model, given)
         else:
@@ -170,7 +179,7 @@ class _Job:
     def _trainer(self, model: Model, examples: Examples, recipe: Recipe) -> Trainer:
         examples = examples.numbered_as(model.classes)
         division = divide(examples, recipe.validation_share, recipe.seed)
-        trainer = Trainer(model, examples, division, recipe, self.engine)
+        trainer = Trainer(model, examples, division, recipe, self.engine, self.dataset.cluster)
         self._announce(examples, division)
         return trainer
 
@@ -182,7 +191,8 @@ class _Job:
             self.reporter.warn(
                 f"Validation photos that copy a training photo are left out: {copies:,}."
             )
-        self.reporter.say("Training on {:,} images, validating on {:,}.".format(*counts))
+        ranks = f", with {size} ranks" if (size := self.dataset.cluster.size) > 1 else ""
+        self.reporter.say("Training on {:,} images, validating on {:,}{}.".format(*counts, ranks))
 
 
 def _label(value: object) -> object:

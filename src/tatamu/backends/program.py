@@ -1,13 +1,16 @@
 """What every back end makes of a lowered graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeAlias
 
 from tatamu.errors import ShapeError
-from tatamu.graph import BATCH, Array, Graph
+from tatamu.graph import BATCH, Array, Graph, Node
 
-# Called at each `pause` node with its name and value, which it may change in place.
-OnPause: TypeAlias = Callable[[str, Array], None]
+# Called once the `pause` nodes of one name are complete, with that name and one flat array of their
+# values, which it may change in place. If it gives a function, it may go on changing them in the
+# background: the back end calls that function before it reads them. Unless the nodes are
+# `in_order`, the values may lie in any order and among zeros, but in the same way on every machine.
+OnPause: TypeAlias = Callable[[str, Array], Callable[[], object] | None]
 
 
 class Program(Protocol):
@@ -20,6 +23,14 @@ class Program(Protocol):
         """A copy of a weight, as the last run left it."""
 
     def run(self, inputs: Sequence[Array], on_pause: OnPause | None = None) -> list[Array]: ...
+
+
+def pauses(nodes: Iterable[Node]) -> dict[str, list[Node]]:
+    found: dict[str, list[Node]] = {}
+    for node in nodes:
+        if node.op == "pause":
+            found.setdefault(node.attrs["name"], []).append(node)
+    return found
 
 
 def batch_size(graph: Graph, inputs: Sequence[Array]) -> int:

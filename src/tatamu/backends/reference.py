@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tatamu.backends.program import OnPause, batch_size
-from tatamu.graph import Array, Graph, at_batch
+from tatamu.backends.program import OnPause, batch_size, pauses
+from tatamu.graph import Array, Graph, Node, at_batch
 from tatamu.ops import primitive
 
 
 class ReferenceProgram:
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+        self.graph, self._pauses = graph, pauses(graph.nodes)
         self.weights: dict[str, Array] = {}
 
     def write(self, name: str, value: Array) -> None:
@@ -36,8 +36,8 @@ class ReferenceProgram:
             with np.errstate(all="ignore"):  # inf and NaN are values like any other
                 result = primitive(node).reference(*(values[x] for x in node.inputs), **attrs)
             values[node] = np.asarray(result, np.float64)
-            if node.op == "pause" and on_pause:
-                on_pause(node.attrs["name"], values[node])
+            if on_pause and node.op == "pause" and node is self._pauses[attrs["name"]][-1]:
+                self._pause(attrs["name"], values, on_pause)
             for source in set(node.inputs) - results:
                 if graph.readers[source][-1] is node:
                     del values[source]
@@ -45,3 +45,11 @@ class ReferenceProgram:
         for weight, value in graph.updates.items():
             self.write(weight.attrs["name"], values[value])
         return [values[node].copy() for node in graph.outputs]
+
+    def _pause(self, name: str, values: dict[Node, Array], on_pause: OnPause) -> None:
+        flat = np.concatenate([values[node].ravel() for node in self._pauses[name]])
+        if wait := on_pause(name, flat):
+            wait()
+        for node in self._pauses[name]:
+            own, flat = np.split(flat, [values[node].size])
+            values[node] = own.reshape(values[node].shape)

@@ -1,10 +1,12 @@
 """The `tatamu` command: arguments and printing, nothing else."""
 
 import io
+import os
 import sys
 
 from tatamu.cli.commands import app
 from tatamu.cli.printing import complain
+from tatamu.cluster import world
 from tatamu.errors import TatamuError
 
 
@@ -12,7 +14,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale lacks must not end a run
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="tatamu")
+        if world().rank:  # the first speaks for all
+            sys.stdout = sys.stderr = open(os.devnull, "w", errors="ignore")  # noqa: PTH123, SIM115
+        with world().failing_together():
+            app(prog_name="tatamu")
     except (TatamuError, OSError) as error:
         complain(error)
         sys.exit(1)

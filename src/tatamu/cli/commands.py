@@ -15,6 +15,7 @@ from tatamu.api.loading import network_and_shape
 from tatamu.api.quantising import compare
 from tatamu.backends import Engine
 from tatamu.cli import printing
+from tatamu.cluster import rank
 from tatamu.data.folders import is_picture, picture_files
 from tatamu.data.sources import SHIPPED, Dataset
 from tatamu.errors import DataError, SettingError
@@ -62,12 +63,15 @@ def _load(model: str, weights: str | None, one_view: bool, **engine: Any) -> tat
 
 @click.group(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
 @click.version_option(tatamu.__version__, message="tatamu %(version)s")
-def app() -> None:
+@click.pass_context
+def app(context: click.Context) -> None:
     """Train, run and explain convolutional networks.
 
     MODEL is a model file, a run's folder, an ONNX file or a network's name. DATA is a folder of
     photos, a CSV file, digits, mnist, fashion-mnist, cifar10, or a folder of such files.
     """
+    if rank() and context.invoked_subcommand not in ("train", "evaluate", "predict"):
+        context.exit()  # under mpiexec, only those three have work to share
 
 
 @app.command()
@@ -109,7 +113,7 @@ def train(
         sys.exit(130)
     printing.line(f"Saved {out / MODEL} and {out / REPORT}")
     if Dataset(data).has("test"):
-        result = classifier.evaluate(data, progress=True)
+        result = classifier.evaluate(data, progress=True, together=True)
         printing.line(f"Test accuracy {result.accuracy:.2%} on {result.count:,} held-out images")
 
 
@@ -123,7 +127,8 @@ def train(
 @engine_options
 def evaluate(model: str, data: str, as_json: bool, batch_size: int | None, **loading: Any) -> None:
     """Measure a model on the data's test split."""
-    printing.evaluation(_load(model, **loading).evaluate(data, batch_size, progress=True), as_json)
+    result = _load(model, **loading).evaluate(data, batch_size, progress=True, together=True)
+    printing.evaluation(result, as_json)
 
 
 @app.command()
@@ -160,6 +165,7 @@ def predict(
     classifier = _load(model, **loading)
     files = (file for path in paths for file in picture_files(path))
     files = (file for file in files if not file.name.endswith(printing.HEAT) or file in paths)
+    csv, explain = (None, None) if rank() else (csv, explain)
     heat_files = printing.HeatFiles(explain) if explain else None
     counts: Counter[str] = Counter()
 
@@ -168,7 +174,10 @@ def predict(
         counts["skipped"] += 1
 
     with printing.csv_rows(csv, bool(min_confidence)) as write_row:
-        for result in classifier.predict_each(files, top, skip, min_confidence=min_confidence):
+        results = classifier.predict_each(
+            files, top, skip, min_confidence=min_confidence, together=True
+        )
+        for result in results:
             if heat_files and result.path:
                 heat_files.add(result.path, classifier.grad_cam(result.path, explain_class).png())
             printing.prediction(result, as_json)

@@ -6,15 +6,18 @@ import unicodedata
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from tatamu.data.shared_store import SharedStore
 from tatamu.data.store import PixelStore
 from tatamu.errors import DataError
 from tatamu.graph import Array, show
 
 MOST_CLASSES = 100_000
+
+Images: TypeAlias = Array | PixelStore | SharedStore
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Photos:
 
     names: list[str]
     thumbnails: Array
+    checksums: Array  # of the decoded pixels
     is_for_validation: Array  # by the user's own split
     notes: list[str]  # on what was left out
 
@@ -30,7 +34,7 @@ class Photos:
 @dataclass(frozen=True)
 class Examples:
     source: str  # for messages
-    images: Array | PixelStore  # (N, C, H, W)
+    images: Images  # (N, C, H, W)
     labels: Array  # class numbers
     classes: tuple[str, ...] | None = None  # None where the data does not name them
     are_digits: bool = False  # MNIST's own
@@ -40,11 +44,8 @@ class Examples:
         return len(self.labels)
 
     def checksum(self) -> int:
-        images = self.images
-        start = (
-            images.checksum if isinstance(images, PixelStore) else zlib.crc32(images.ravel().data)
-        )
-        return zlib.crc32(self.labels.astype("<i8").tobytes(), start)
+        images = self.photos.checksums.astype("<u4") if self.photos else np.asarray(self.images)
+        return zlib.crc32(self.labels.astype("<i8").tobytes(), zlib.crc32(images.ravel().data))
 
     def numbered_as(self, classes: Sequence[str]) -> Examples:
         """With each label as a position in `classes`. Named classes are matched by name."""

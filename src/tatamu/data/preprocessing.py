@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tatamu.data.store import PixelStore
+from tatamu.data.examples import Images
 from tatamu.errors import DataError, SettingError, whole_number
 from tatamu.graph import BATCH, Array, Shape, show
 
@@ -62,9 +62,9 @@ class Preprocessing:
             are_digits,
         )
 
-    def white_of(self, images: Array | PixelStore) -> float:
+    def white_of(self, images: Images) -> float:
         """Refuses a batch that is of the wrong size, or clearly on another scale."""
-        if isinstance(images, PixelStore):
+        if not isinstance(images, np.ndarray):  # decoded photos
             return 255.0
         if images.shape[1:] != self.shape:
             is_last = (images.shape[3], *images.shape[1:3]) == self.shape

@@ -6,10 +6,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tatamu.graph import Array
 
 
-def randomly_shifted(images: Array, most: int, rng: np.random.Generator) -> Array:
+def random_shifts(count: int, most: int, rng: np.random.Generator) -> Array:
+    """For each image: how far down and how far along it is read from."""
+    return rng.integers(0, 2 * most + 1, (2, count)).T - most
+
+
+def shifted(images: Array, shifts: Array, most: int) -> Array:
     """The gap at the edge is filled with the image's reflection."""
     framed = np.pad(images, [(0, 0), (0, 0), (most, most), (most, most)], "reflect")
-    tops, lefts = rng.integers(0, 2 * most + 1, (2, len(images)))
+    tops, lefts = shifts.T + most
     return sliding_window_view(framed, images.shape[2:], (2, 3))[range(len(images)), :, tops, lefts]
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tatamu.cluster import ALONE, Cluster
 from tatamu.data.catalogue import PUBLIC_SETS, PublicSet
 from tatamu.data.download import fetch
 from tatamu.data.examples import Examples, class_names, from_arrays, from_names, some
@@ -32,8 +33,10 @@ class Dataset:
     A folder here with data in it goes before a data set of its name.
     """
 
-    def __init__(self, source: Source, reporter: Reporter = SILENT) -> None:
-        self._reporter = reporter
+    def __init__(
+        self, source: Source, reporter: Reporter = SILENT, cluster: Cluster = ALONE
+    ) -> None:
+        self._reporter, self.cluster = reporter, cluster
         self._arrays: dict[Split, Examples] = {}
         self._files: dict[Split, list[Path]] = {}
         self.listing: Listing | None = None  # for photos
@@ -45,7 +48,8 @@ class Dataset:
             )
         elif source in NAMES and not _holds_data(Path(source)):
             self.name = str(source)
-            self._open(SHIPPED_FOLDER if source == SHIPPED else fetch(self.name, reporter))
+            with cluster.first_then_others():  # so that one download serves all who share a cache
+                self._open(SHIPPED_FOLDER if source == SHIPPED else fetch(self.name, reporter))
         else:
             self.name = os.fspath(source)
             self._open(Path(source).expanduser())
@@ -109,13 +113,16 @@ class Dataset:
         if self.listing is None:
             if split not in self._arrays:
                 self._arrays[split] = read_packed(self._files[split])
+            self.cluster.agree("images or labels", self._arrays[split].checksum)
             return self._arrays[split]
         from tatamu.data.photos import read_photos  # loads Pillow
 
         assert preprocessing is not None
         entries = self.listing.of(split, "validation" if split == "train" else split)
         entries = entries[:: -(-len(entries) // (most or len(entries)))]
-        return read_photos(self.listing, entries, preprocessing, threads, self._reporter)
+        return read_photos(
+            self.listing, entries, preprocessing, threads, self._reporter, self.cluster
+        )
 
     def sample(self, steps: Preprocessing, threads: int, most: int) -> Array:
         """Preprocessed images from all over the training split, if there is one."""

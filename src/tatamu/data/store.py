@@ -3,7 +3,6 @@
 import io
 import tempfile
 import weakref
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -21,7 +20,7 @@ class PixelStore:
 
     def __init__(self, shape: Shape, most: int) -> None:
         self._stored = (*shape[1:], shape[0])  # as Pillow has them
-        self._needed, self.checksum = most * size_of(shape), 0
+        self._needed = most * size_of(shape)
         self._file: io.BufferedIOBase = io.BytesIO()
         if self._needed > IN_MEMORY:
             with self._writing():  # not among the system's temporary files, often in memory too
@@ -40,10 +39,8 @@ class PixelStore:
             ) from None
 
     def append(self, pixels: Array) -> None:
-        content = pixels.transpose(1, 2, 0).tobytes()
-        self.checksum = zlib.crc32(content, self.checksum)
         with self._writing():
-            self._file.write(content)
+            self._file.write(pixels.transpose(1, 2, 0).tobytes())
             self._file.flush()
 
     def __getitem__(self, rows: Array) -> Array:

@@ -2,29 +2,32 @@
 
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tatamu.backends import Engine, OnPause
-from tatamu.errors import DataError, SettingError, ShapeError, whole_number
+from tatamu.backends import Engine
+from tatamu.cluster import ALONE, Cluster
+from tatamu.errors import SettingError, ShapeError, whole_number
 from tatamu.graph import Array, Graph, Node, Shape, show
 from tatamu.nn.executable import Executable, as_numbers
 from tatamu.nn.labels import label_check
 from tatamu.nn.module import Module, Watch, trace_of
 from tatamu.nn.optimizers import Group, Optimizer
+from tatamu.nn.sharing import BUCKET_NAME, Buckets, Part, stand_in, start_alike, start_sum
 from tatamu.nn.specialise import Specialiser, Traced, record
 from tatamu.nn.tensor import Parameter, Result, Tensor
 from tatamu.nn.weights import Weight
 from tatamu.ops.dropout import NOISE_LEVELS
-from tatamu.ops.elementwise import pause
+from tatamu.ops.elementwise import mul, pause
 from tatamu.ops.movement import element
 from tatamu.passes.autodiff import backward
 from tatamu.passes.lowering import lower, lower_for_training
 
 Loss = Callable[..., Result]
+OnGradient = Callable[[str, Array], object]
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class _Program:
     executable: Executable
     check: Callable[[Sequence[Array]], None]
     cohorts: list[_Cohort]
+    weights: Mapping[str, Weight]
 
 
 class Step:
@@ -52,12 +56,14 @@ class Step:
         loss: Loss,
         engine: Engine,
         seed: int,
-        on_gradient: OnPause | None = None,
+        on_gradient: OnGradient | None = None,
+        cluster: Cluster = ALONE,
     ) -> None:
         self.module, self.optimizer = module, optimizer
         self._loss, self._engine, self._on_gradient = loss, engine, on_gradient
         self._seed = whole_number("seed", seed, least=0, most=2**64)
-        self._lock = threading.Lock()
+        self._lock, self._cluster = threading.Lock(), cluster
+        start_alike(module, cluster)
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -70,22 +76,30 @@ class Step:
     def __call__(self, x: Any, *targets: Any) -> float:
         """For a network with several inputs, `x` is a tuple."""
         inputs = x if isinstance(x, tuple) else (x,)
-        arrays = [as_numbers(value) for value in (*inputs, *targets)]
-        if not arrays[0].size:
-            raise DataError("Cannot train on an empty batch.")
-        optimizer = self.optimizer
-        with self._lock:
-            program = self._program(len(inputs), arrays)
-            program.check(arrays)
-            numbers: list[float] = []
-            for cohort in program.cohorts:
-                update = optimizer.updates[cohort.parameters[0]] + 1
-                numbers += optimizer.coefficients(cohort.group, update).values()
-            settings = [noise_key(self._seed, optimizer.steps), np.array(numbers)]
-            (loss,) = program.executable([*arrays, *settings], self._on_gradient)
-            optimizer.steps += 1
-            for cohort in program.cohorts:
-                optimizer.updates.update(cohort.parameters)
+        with self._lock, self._cluster.failing_together():
+            arrays = [as_numbers(value) for value in (*inputs, *targets)]
+            part = Part.of(next(iter(arrays[0].shape), 1), self._cluster)
+            arrays = arrays if part.share else stand_in(arrays)
+            return self._run(self._program(len(inputs), arrays), arrays, part)
+
+    def _run(self, program: _Program, arrays: list[Array], part: Part) -> float:
+        def on_pause(name: str, values: Array) -> Callable[[], object] | None:
+            if name.startswith(BUCKET_NAME):
+                return start_sum(values, part, self._cluster)
+            assert self._on_gradient is not None
+            self._on_gradient(name, values.reshape(program.weights[name].shape))
+            return None
+
+        program.check(arrays)
+        optimizer, numbers = self.optimizer, [part.share]
+        for cohort in program.cohorts:
+            update = optimizer.updates[cohort.parameters[0]] + 1
+            numbers += optimizer.coefficients(cohort.group, update).values()
+        settings = [noise_key(self._seed, optimizer.steps, part.first_row), np.array(numbers)]
+        (loss,) = program.executable([*arrays, *settings], on_pause)
+        optimizer.steps += 1
+        for cohort in program.cohorts:
+            optimizer.updates.update(cohort.parameters)
         return loss.item()
 
     def _program(self, inputs: int, arrays: Sequence[Array]) -> _Program:
@@ -104,19 +118,20 @@ class Step:
         cohorts = _cohorts(leaves, optimizer)
 
         names = [optimizer.coefficients(cohort.group, update=1) for cohort in cohorts]
-        numbers = Node("input", (), (sum(map(len, names)),))
+        numbers = Node("input", (), (1 + sum(map(len, names)),))
         elements = (Tensor(element(numbers, i)) for i in range(numbers.shape[0]))
+        share = next(elements).node
         trained: dict[Node, tuple[Parameter, Group, dict[str, Tensor]]] = {}
         for cohort, own_names in zip(cohorts, names, strict=True):
             coefficients = {name: next(elements) for name in own_names}
             trained |= {leaves[p]: (p, cohort.group, coefficients) for p in cohort.parameters}
 
-        updates = dict(graph.updates)
+        loss, updates, gradients = self._differentiate(graph, trained, share)
         with trace.recording():
-            for node, gradient in backward(graph.outputs[0], trained):
+            for node, gradient in gradients:
                 parameter, group, coefficients = trained[node]
                 if self._on_gradient:
-                    gradient = pause(gradient, name=node.attrs["name"])
+                    gradient = pause(gradient, name=node.attrs["name"], in_order=True)
                 slots = [optimizer.slot(parameter, name) for name in optimizer.slot_names(group)]
                 old = [node, *(trace.leaf(slot, "buffer") for slot in slots)]
                 new = optimizer.rule(group)(
@@ -124,9 +139,23 @@ class Step:
                 )
                 updates |= zip(old, (tensor.node for tensor in new), strict=True)
 
-        graph = lower(Graph((*graph.inputs, numbers), graph.outputs, updates))
+        graph = lower(Graph((*graph.inputs, numbers), (loss,), updates))
         executable = Executable(graph, trace.weights, self._engine, batch)
-        return _Program(executable, label_check(traced.graph), cohorts)
+        return _Program(executable, label_check(traced.graph), cohorts, trace.weights)
+
+    def _differentiate(
+        self, graph: Graph, leaves: Collection[Node], share: Node
+    ) -> tuple[Node, dict[Node, Node], Iterable[tuple[Node, Node]]]:
+        """The loss, the buffers' new values and the gradients, all for the whole batch.
+
+        Alone, each update follows its gradient at once. With other ranks, all come at the end.
+        """
+        (loss,) = graph.outputs
+        if self._cluster.size == 1:
+            return loss, dict(graph.updates), backward(loss, leaves)
+        own, buckets = mul(loss, share), Buckets()
+        loss, updates = buckets.summed(own), buckets.averaged(graph.updates, share)
+        return loss, updates, [(x, buckets.summed(dx)) for x, dx in backward(own, leaves)]
 
 
 def _cohorts(weights: Iterable[Weight], optimizer: Optimizer) -> list[_Cohort]:
@@ -167,9 +196,9 @@ def training_graph(traced: Traced) -> Graph:
     return lower_for_training(traced.graph, frozen)
 
 
-def noise_key(seed: int, step: int) -> Array:
+def noise_key(seed: int, step: int, first_row: int = 0) -> Array:
     """It follows from the step's number, so a resumed run draws what an unbroken one would."""
-    return np.array(zlib.crc32(f"{seed} {step}".encode()) % NOISE_LEVELS)
+    return np.array([zlib.crc32(f"{seed} {step}".encode()) % NOISE_LEVELS, first_row])
 
 
 def one_number(traced: Traced) -> Traced:

@@ -4,7 +4,8 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tatamu.backends import Engine, OnPause, typical_batch
+from tatamu.backends import Engine, typical_batch
+from tatamu.cluster import ALONE, world
 from tatamu.errors import SettingError
 from tatamu.graph import Graph, Node
 from tatamu.nn import functional as F
@@ -13,7 +14,7 @@ from tatamu.nn.labels import label_check
 from tatamu.nn.module import Inference, Module, trace_of
 from tatamu.nn.optimizers import Optimizer
 from tatamu.nn.specialise import record
-from tatamu.nn.step import Loss, Step, noise_key, one_number, trace_loss, training_graph
+from tatamu.nn.step import Loss, OnGradient, Step, noise_key, one_number, trace_loss, training_graph
 from tatamu.nn.tracing import Trace
 from tatamu.ops import constant
 from tatamu.ops.movement import stretch
@@ -37,18 +38,21 @@ def compile_step(
     device: str = "cpu",
     *,
     seed: int = 0,
-    on_gradient: OnPause | None = None,
+    on_gradient: OnGradient | None = None,
+    together: bool = False,
 ) -> Step:
     """A function that trains `net` on one batch, to lower `loss(net(x), labels)`.
 
     `seed` drives dropout. With `on_gradient(name, array)`, the step runs in segments: it stops
     whenever a parameter's gradient is complete, and the update uses what is left in the array.
+
+    With `together`, under mpiexec, each rank passes its own part of every batch. All start from
+    rank 0's weights, and get the loss and the update of the whole batch.
     """
     if not isinstance(optimizer, Optimizer):
         raise SettingError(f"Expected an optimiser such as optim.SGD(lr=0.1), not {optimizer!r}.")
-    return Step(
-        _module(net), optimizer, loss, Engine(device, precision, threads), seed, on_gradient
-    )
+    engine, cluster = Engine(device, precision, threads), world() if together else ALONE
+    return Step(_module(net), optimizer, loss, engine, seed, on_gradient, cluster)
 
 
 def grad(

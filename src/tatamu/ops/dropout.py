@@ -8,6 +8,7 @@ from tatamu.errors import SettingError
 from tatamu.graph import Array, Node, Shape
 from tatamu.graph.windows import Place
 from tatamu.ops.elementwise import greater, mul, where
+from tatamu.ops.movement import element
 from tatamu.ops.record import Kind, Primitive, Sample, Training, composite
 
 NOISE_LEVELS = 2**24  # the whole numbers that a float32 holds exactly
@@ -23,21 +24,23 @@ def scramble(bits: Place) -> Place:
     return bits
 
 
-def _noise(key: Array, *, shape: Shape, stream: int) -> Array:
+def _noise(key: Array, first_row: Array, *, shape: Shape, stream: int) -> Array:
     start = scramble(scramble(np.array([key], np.uint32)) + stream)
-    bits = scramble(scramble(np.arange(math.prod(shape), dtype=np.uint32)) ^ start)
+    skipped = np.array([first_row], np.uint32) * math.prod(shape[1:])
+    bits = scramble(scramble(np.arange(math.prod(shape), dtype=np.uint32) + skipped) ^ start)
     return (bits // 2**8).reshape(shape)
 
 
-# A hash of the key and the element's place. So it has no state, every back end draws the same, and
-# the backward pass draws it again instead of keeping it.
-noise = Primitive("noise", Kind.VIEW, lambda key, *, shape, stream: shape, _noise)
+# A hash of the key and the element's place in the whole batch. So it has no state, every back end
+# and any number of ranks draw the same, and the backward pass draws it again instead of keeping it.
+noise = Primitive("noise", Kind.VIEW, lambda *_, shape, stream: shape, _noise)
 
 
 def _dropout_in_training(training: Training, x: Node, *, p: float) -> Node | None:
     if p == 0:
         return None
-    drawn = noise(training.key, shape=x.shape, stream=next(training.streams))
+    key, first_row = (element(training.key, index) for index in (0, 1))
+    drawn = noise(key, first_row, shape=x.shape, stream=next(training.streams))
     return where(greater(p * NOISE_LEVELS, drawn), 0, mul(x, 1 / (1 - p) if p < 1 else 0))
 
 

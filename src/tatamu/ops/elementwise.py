@@ -95,10 +95,10 @@ where: Primitive = elementwise(
 )
 
 # Three ways to change nothing. `detach` stops the gradient. At a `pause`, the back end hands the
-# value to its caller, who may change it in place, before it goes on.
+# value to its caller, who may change it: see `OnPause`.
 copy: Primitive = elementwise("copy", np.copy, lambda dy, y, x: [dy])
 detach: Primitive = elementwise("detach", np.asarray, lambda dy, y, x: [None], ONE[:1])
-pause = Primitive("pause", Kind.ELEMENTWISE, lambda x, *, name: x, lambda x, *, name: np.array(x))
+pause = Primitive("pause", Kind.ELEMENTWISE, lambda x, **_: x, lambda x, **_: np.array(x))
 
 
 def sign(x: Node) -> Node:

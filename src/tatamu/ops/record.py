@@ -47,7 +47,7 @@ class Sample:
 class Training:
     """What an operator may use when it is lowered for training."""
 
-    key: Node  # a number that is new at each step
+    key: Node  # a number that is new at each step, and where in the whole batch this part starts
     frozen: Collection[str]
     updates: dict[Node, Node] = field(default_factory=dict)
     streams: Iterator[int] = field(default_factory=itertools.count)

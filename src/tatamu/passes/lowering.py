@@ -33,7 +33,7 @@ def lower_for_training(graph: Graph, frozen: Collection[str]) -> Graph:
         raise SettingError(
             "A quantised model cannot be trained. Train its original, and quantise that."
         )
-    training = Training(Node("input", (), ()), frozen)
+    training = Training(Node("input", (), (2,)), frozen)
 
     def rule(node: Node) -> Node | None:
         op = OPS.get(node.op)

@@ -75,6 +75,7 @@ def findings_of(trainer: Trainer, progress: Progress) -> Findings:
         opinions[division.training] = progress.opinions
     elif examples.photos:
         opinions[division.training] = ask(division.training)
+    opinions = trainer.cluster.from_first(opinions)  # so that all pick the same photos to show
     return Findings(
         examples, model.classes, division, progress.history, model.temperature, opinions
     )

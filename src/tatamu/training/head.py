@@ -9,6 +9,7 @@ import itertools
 
 import numpy as np
 
+from tatamu.cluster import Cluster
 from tatamu.data.examples import Examples
 from tatamu.formats.model import Model, logits
 from tatamu.formats.model_file import storable_graph
@@ -35,7 +36,12 @@ class Features(Module):
 
 
 def fit_head(
-    model: Model, examples: Examples, rows: Array, scorer: Scorer, reporter: Reporter
+    model: Model,
+    examples: Examples,
+    rows: Array,
+    scorer: Scorer,
+    reporter: Reporter,
+    cluster: Cluster,
 ) -> Array | None:
     """`scorer` is that of the network's `Features`.
 
@@ -53,8 +59,9 @@ def fit_head(
     order = _every_class_first(labels)
     fitted, rest = order[:MOST_PHOTOS], order[MOST_PHOTOS:]
     features = scorer.in_batches(examples, rows[fitted], reporter, "Fitting the last layer")
-    weights, biases, scores = _ridge(
-        np.concatenate([*features]), labels[fitted], len(model.classes)
+    problem = np.concatenate([*features]), labels[fitted], len(model.classes)
+    weights, biases, scores = map(
+        cluster.from_first, [None] * 3 if cluster.rank else _ridge(*problem)
     )
     weight.data, bias.data = weights * SOFTNESS, biases * SOFTNESS
     model.temperature = fit_temperature(scores * SOFTNESS, labels[fitted])

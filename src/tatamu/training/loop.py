@@ -10,22 +10,20 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tatamu.backends import Engine
+from tatamu.cluster import Cluster
 from tatamu.data.examples import Examples
-from tatamu.data.shifting import mirrored_in_turn, randomly_shifted
 from tatamu.data.splitting import Division
-from tatamu.data.workers import map_batches
 from tatamu.errors import TrainingError
 from tatamu.formats.model import Model
-from tatamu.graph import Array, size_of
+from tatamu.graph import Array
 from tatamu.nn import Module
 from tatamu.nn.step import Step
 from tatamu.progress import Reporter
+from tatamu.training.batches import Batches
 from tatamu.training.calibration import fit_temperature, mean_surprise
 from tatamu.training.head import MOST_PHOTOS, Features, fit_head
 from tatamu.training.recipe import Recipe
 from tatamu.training.scoring import Scorer
-
-WORTH_A_THREAD = 2**15  # values in an image
 
 
 @dataclass(frozen=True)
@@ -53,22 +51,28 @@ class Trainer:
     """Trains `model` in place, and keeps `progress` up to date."""
 
     def __init__(
-        self, model: Model, examples: Examples, division: Division, recipe: Recipe, engine: Engine
+        self,
+        model: Model,
+        examples: Examples,
+        division: Division,
+        recipe: Recipe,
+        engine: Engine,
+        cluster: Cluster,
     ) -> None:
         self.model, self.examples, self.division, self.recipe = model, examples, division, recipe
-        self.scorer = Scorer.of(model, engine)
-        self._threads = engine.cores if size_of(model.preprocessing.shape) > WORTH_A_THREAD else 1
-        self._white, rows = model.preprocessing.white_of(examples.images), division.training
+        self.scorer, self.cluster = Scorer.of(model, engine, cluster), cluster
+        self._batches = Batches(examples, model.preprocessing, recipe, engine, cluster)
+        rows = division.training
         self._steps = math.ceil(len(rows) / recipe.batch_size)
         if recipe.batch_size > 1:
             self._steps = min(self._steps, len(rows) // 2 or 1)  # BatchNorm needs two images
         self.validation_scores: Array | None = None  # the latest
-        self._features = Scorer(Features(model.network), model.preprocessing, engine)
+        self._features = Scorer(Features(model.network), model.preprocessing, engine, cluster)
         self._engine = engine
         self._refits_head = recipe.new_head and len(rows) <= MOST_PHOTOS
         loss = recipe.loss(np.bincount(examples.labels[rows], minlength=len(model.classes)))
         optimizer = recipe.optimizer(model.network, recipe.epochs * self._steps)
-        self._step = Step(model.network, optimizer, loss, engine, recipe.seed)
+        self._step = Step(model.network, optimizer, loss, engine, recipe.seed, cluster=cluster)
 
     def epochs(self, progress: Progress, reporter: Reporter) -> Iterator[Epoch]:
         """After an error, the model is left as the last whole epoch made it."""
@@ -96,35 +100,12 @@ class Trainer:
         # Batches of nearly one size, so that no step rests on a leftover image or two.
         batches = np.array_split(rng.permutation(self.division.training), self._steps)
         with reporter.bar(f"Epoch {number}/{self.recipe.epochs}") as show_progress:
-            for done, (rows, x) in enumerate(
-                zip(batches, self._inputs(batches, number, rng), strict=True)
-            ):
-                total += self._step(x, self.examples.labels[rows]) * len(rows)
+            for done, (x, labels) in enumerate(self._batches.of(batches, number, rng)):
+                total += self._step(x, labels) * len(batches[done])
                 show_progress(done + 1, len(batches))
                 if not math.isfinite(total):
                     break
         return total / len(self.division.training)
-
-    def _inputs(
-        self, batches: list[Array], epoch: int, rng: np.random.Generator
-    ) -> Iterator[Array]:
-        recipe, standardise = self.recipe, self.model.preprocessing.standardise
-        is_mirrored = mirrored_in_turn(len(self.examples), epoch, recipe.seed) & recipe.mirror
-
-        def pixels(rows: Array) -> Array:
-            images, chosen = self.examples.images[rows], is_mirrored[rows]
-            images[chosen] = images[chosen, ..., ::-1]
-            return randomly_shifted(images, recipe.shift, rng) if recipe.shift else images
-
-        if not recipe.crop:
-            return (standardise(pixels(rows), self._white) for rows in batches)
-        from tatamu.data.cropping import part_of, random_parts  # loads Pillow
-
-        def prepare(image_and_part: tuple[Array, Array]) -> Array:
-            return standardise(part_of(*image_and_part), 255)
-
-        pairs = ([*zip(pixels(r), random_parts(len(r), rng), strict=True)] for r in batches)
-        return map(np.stack, map_batches(prepare, pairs, self._threads))
 
     def _finish(self, reporter: Reporter) -> None:
         if self._refits_head:
@@ -132,10 +113,11 @@ class Trainer:
         if self.recipe.averaged:
             sides = (False, True) if self.recipe.mirror else (False,)
             self.model.views = tuple((shift, side) for shift in (0, -1, 1) for side in sides)
-            self.scorer = Scorer.of(self.model, self._engine)
+            self.scorer = Scorer.of(self.model, self._engine, self.cluster)
 
     def fit_head(self, reporter: Reporter) -> Array | None:
-        return fit_head(self.model, self.examples, self.division.training, self._features, reporter)
+        rows = self.division.training
+        return fit_head(self.model, self.examples, rows, self._features, reporter, self.cluster)
 
     def _validate(self) -> tuple[float | None, float | None]:
         """Calibrates the model, and gives its accuracy and its loss after that."""

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from tatamu.backends import Engine
+from tatamu.cluster import ALONE, Cluster
 from tatamu.data.examples import Examples
 from tatamu.data.preprocessing import Preprocessing
 from tatamu.formats.model import Model, Scores
@@ -24,15 +25,17 @@ def batch_size_for(preprocessing: Preprocessing) -> int:
 
 
 class Scorer:
-    """Always uses the network's current weights."""
+    """Always uses the network's current weights. Ranks share the work, and all get the scores."""
 
-    def __init__(self, network: Module, preprocessing: Preprocessing, engine: Engine) -> None:
-        self._preprocessing = preprocessing
+    def __init__(
+        self, network: Module, steps: Preprocessing, engine: Engine, cluster: Cluster = ALONE
+    ) -> None:
+        self._preprocessing, self._cluster = steps, cluster
         self.of_batch = Inference(network, engine)
 
     @classmethod
-    def of(cls, model: Model, engine: Engine) -> Self:
-        return cls(Scores(model.network, views=model.views), model.preprocessing, engine)
+    def of(cls, model: Model, engine: Engine, cluster: Cluster = ALONE) -> Self:
+        return cls(Scores(model.network, views=model.views), model.preprocessing, engine, cluster)
 
     def in_batches(
         self,
@@ -44,16 +47,20 @@ class Scorer:
     ) -> Iterator[Array]:
         if not len(rows):
             return
-        white = self._preprocessing.white_of(examples.images)
+        steps, cluster = self._preprocessing, self._cluster
+        white, usual = steps.white_of(examples.images), batch_size_for(steps) * cluster.size
         # Batches of nearly one size are all of one class, and so need one program.
         if batch_size:
             batches = np.array_split(rows, -(-len(rows) // batch_size))
         else:
-            batches = np.array_split(rows, max(1, len(rows) // batch_size_for(self._preprocessing)))
+            batches = np.array_split(rows, max(1, len(rows) // usual))
         with reporter.bar(title) as show_progress:
             for number, batch in enumerate(batches):
                 show_progress(number, len(batches))
-                yield self.of_batch(self._preprocessing.standardise(examples.images[batch], white))
+                own = examples.images[batch[cluster.part(len(batch))]]
+                yield cluster.joined(
+                    self.of_batch(steps.standardise(own, white)) if len(own) else own
+                )
 
     def of_rows(self, examples: Examples, rows: Array) -> Array:
         return np.concatenate([*self.in_batches(examples, rows)])

@@ -27,6 +27,7 @@ FAMILIES = {
     "assembled": Kind.PRODUCT,
 }
 OWN_KINDS = {"to_bfloat16": Kind.ELEMENTWISE, "words": Kind.VIEW}
+PORTABLE_PANEL = 16  # whole vectors of any target
 SPARSE_ROW = 2048  # floats of weights that lie together: enough for memory to reach full speed
 
 
@@ -137,6 +138,8 @@ def _follow_inputs(graph: Graph, lanes: int) -> tuple[Graph, dict[Node, Layout]]
             layouts[node] = layout
         elif node.op == "words":
             pass  # its product decides
+        elif node.op == "pause" and not node.attrs["in_order"]:
+            layouts[node] = _portable(node)
         elif node.op in ("input", "pause"):
             layouts[node] = Layout.plain(node.shape)
         elif (inherited := _inherited(node, layouts)) is not None:
@@ -144,6 +147,13 @@ def _follow_inputs(graph: Graph, lanes: int) -> tuple[Graph, dict[Node, Layout]]
         return node
 
     return graph.rewrite(rule), layouts
+
+
+def _portable(node: Node) -> Layout:
+    """The same on every target and at every batch size, yet near to how any of them has filters."""
+    if len(node.shape) < 2 or node.shape[0] < PORTABLE_PANEL:
+        return Layout.plain(node.shape)
+    return Layout((0, *range(2, len(node.shape)), 1), 0, PORTABLE_PANEL)
 
 
 def _product_layouts(node: Node, lanes: int) -> tuple[Layout | None, Layout | None, Layout]:
@@ -181,7 +191,7 @@ def _product_layouts(node: Node, lanes: int) -> tuple[Layout | None, Layout | No
 def _inherited(node: Node, layouts: dict[Node, Layout]) -> Layout | None:
     """The layout of the largest input that has a blocked one, where the node keeps that axis."""
     for source in sorted(node.inputs, key=lambda x: size_of(x.shape), reverse=True):
-        layout = layouts.get(source)
+        layout = layouts.get(source.inputs[0] if source.op == "pause" else source)
         if layout is None or layout.blocked is None:
             continue
         if _kind(node) is Kind.REDUCTION:

@@ -1,7 +1,7 @@
 """Kernels at one batch size, as tables for the scheduler."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ from tatamu.backends.cpu.kernels.kernel import Kernel
 from tatamu.backends.cpu.memory import address_of
 from tatamu.backends.cpu.scheduler import Task
 from tatamu.backends.cpu.threads import Team
-from tatamu.backends.program import OnPause
+from tatamu.backends.program import OnPause, pauses
 from tatamu.graph import Array, Node
 
 PART_CYCLES = 3000  # handing over a part costs a few hundred
@@ -20,12 +20,13 @@ SMALLEST_JOB = 40  # in parts: less is done before another core has fetched its 
 
 @dataclass(frozen=True)
 class Segment:
-    """Tasks that run as one native call. Only a `pause` ends a segment before the last task."""
+    """Tasks that run as one native call. Only pauses cut a plan into several."""
 
     table: Array
     address: int
     wants_help: bool
-    pause: Node | None
+    awaited: Sequence[str]  # the pauses whose values it is the first to read
+    completed: str | None  # the pause that it ends with
 
 
 class Plan:
@@ -34,11 +35,12 @@ class Plan:
         code: Mapping[Kernel, int],
         buffers: Mapping[Node, Array],
         passed: Sequence[Node],
+        paused: Mapping[str, Array],
         workspaces: Sequence[Array],
         batch: int,
     ) -> None:
         """The arrays of `passed` change from run to run. Each thread has a workspace."""
-        self.buffers = dict(buffers)
+        self.buffers, self._paused = dict(buffers), paused
         slots = {node: slot for slot, node in enumerate([*passed, *buffers])}
         known = map(address_of, [*buffers.values(), *workspaces])
         self.addresses = np.array([0] * len(passed) + [*known], np.int64)
@@ -46,25 +48,27 @@ class Plan:
 
         is_small = sum(kernel.cycles(batch) for kernel in code) < PART_CYCLES * SMALLEST_JOB
         threads = 1 if is_small else len(workspaces)
-        self.segments: list[Segment] = []
-        rows: list[list[int]] = []
+        rows: dict[Kernel, list[int]] = {}
         for (kernel, entry), own_slots in zip(code.items(), self._slots, strict=True):
             if items := kernel.items(batch):
                 tables = address_of(self.addresses), address_of(own_slots)
-                rows.append([entry, *tables, batch, items, _parts(kernel, batch, threads)])
-            if kernel.first.op == "pause":
-                self.segments.append(_segment(rows, kernel.first))
-                rows = []
-        self.segments.append(_segment(rows, None))
+                rows[kernel] = [entry, *tables, batch, items, _parts(kernel, batch, threads)]
+        self.segments = list(_cut_at_pauses(rows))
 
     def run(self, team: Team, on_pause: OnPause | None) -> None:
+        waits: dict[str, Callable[[], object] | None] = {}
         for segment in self.segments:
+            for name in segment.awaited:
+                if wait := waits.get(name):
+                    wait()
             team.run(segment.address, segment.wants_help)
-            if on_pause and (node := segment.pause):
-                on_pause(node.attrs["name"], self.buffers[node].reshape(node.shape))
+            if on_pause and segment.completed is not None:
+                waits[segment.completed] = on_pause(
+                    segment.completed, self._paused[segment.completed]
+                )
 
     def time_tasks(self, team: Team, rounds: int) -> list[float]:
-        alone = [_segment([row], None) for segment in self.segments for row in segment.table[:-1]]
+        alone = [_segment([row]) for segment in self.segments for row in segment.table[:-1]]
         seconds = np.zeros((rounds, len(alone)))
         for round_, number in np.ndindex(seconds.shape):
             start = time.perf_counter()
@@ -81,6 +85,25 @@ def _parts(kernel: Kernel, batch: int, threads: int) -> int:
     return parts - parts % threads if parts > threads else parts
 
 
-def _segment(rows: list[list[int]], pause: Node | None) -> Segment:
+def _cut_at_pauses(tasks: Mapping[Kernel, list[int]]) -> Iterator[Segment]:
+    unread = pauses(kernel.first for kernel in tasks)
+    completing = {nodes[-1]: name for name, nodes in unread.items()}
+    rows: list[list[int]] = []
+    awaited: list[str] = []
+    for kernel, row in tasks.items():
+        if read := [name for name in pauses(kernel.group.reads) if unread.pop(name, None)]:
+            yield _segment(rows, awaited)
+            rows, awaited = [], read
+        rows.append(row)
+        if kernel.first in completing:
+            yield _segment(rows, awaited, completing[kernel.first])
+            rows, awaited = [], []
+    yield _segment(rows, awaited)
+
+
+def _segment(
+    rows: list[list[int]], awaited: Sequence[str] = (), completed: str | None = None
+) -> Segment:
     table = np.array([*rows, [0] * len(Task)], np.int64)
-    return Segment(table, address_of(table), bool(table[:, Task.PARTS].max() > 1), pause)
+    wants_help = bool(table[:, Task.PARTS].max() > 1)
+    return Segment(table, address_of(table), wants_help, awaited, completed)

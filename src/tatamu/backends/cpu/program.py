@@ -12,7 +12,7 @@ from tatamu.backends.cpu.plan import Plan
 from tatamu.backends.cpu.selection import function_of, select_kernels
 from tatamu.backends.cpu.targets import Target
 from tatamu.backends.cpu.threads import team
-from tatamu.backends.program import OnPause, batch_size
+from tatamu.backends.program import OnPause, batch_size, pauses
 from tatamu.errors import ShapeError
 from tatamu.graph import BATCH, Array, Graph, Node, Shape, at_batch, size_of
 from tatamu.ops.record import check_size
@@ -49,12 +49,23 @@ class CpuProgram:
                 self._keep(node, node.attrs["value"])
         for node in (node for kernel in self._setup for node in kernel.group.writes):
             self._kept[node] = memory.allocate(self._layouts[node].size(node.shape))
+        self._paused = {name: self._side_by_side(n) for name, n in pauses(self.graph.nodes).items()}
         used = dict.fromkeys(node for kernel in self.kernels for node in kernel.buffers)
         known = {*self._passed, *self._kept, *self.graph.weights.values()}
         self._temporary = [node for node in used if node not in known]
         self._arena = memory.allocate(0)
         self._plans: dict[int, Plan] = {}
         self._piece = self._piece_size() if images_are_independent(graph) else None
+
+    def _side_by_side(self, nodes: Sequence[Node]) -> Array:
+        """One buffer for them all, in which each starts on a cache line."""
+        sizes = [self._layouts[node].size(node.shape) for node in nodes]
+        starts = np.cumsum([0, *(size + -size % memory.LINE for size in sizes[:-1])]).tolist()
+        whole = memory.allocate(starts[-1] + sizes[-1])
+        whole[:] = 0
+        for node, start, size in zip(nodes, starts, sizes, strict=True):
+            self._kept[node] = whole[start : start + size]
+        return whole
 
     def write(self, name: str, value: Array) -> None:
         self._keep(self.graph.weights[name], value)
@@ -123,7 +134,7 @@ class CpuProgram:
 
     def _make_plan(self, kernels: Sequence[Kernel], buffers: dict[Node, Array], batch: int) -> Plan:
         code = {kernel: self._code[kernel] for kernel in kernels}
-        return Plan(code, buffers, self._passed, self._workspaces, batch)
+        return Plan(code, buffers, self._passed, self._paused, self._workspaces, batch)
 
     def _temporary_buffers(self, batch: int) -> dict[Node, Array]:
         sizes = self._sizes(batch)

@@ -14,7 +14,7 @@ from tatamu.backends.cpu.kernels import pooling, views
 from tatamu.backends.cpu.kernels.point import Point, Rule
 from tatamu.backends.cpu.kernels.reductions import reduce
 from tatamu.backends.cpu.targets import Element
-from tatamu.graph import Array, Node, Shape
+from tatamu.graph import Array, Node, Shape, size_of
 from tatamu.ops.dropout import scramble
 
 
@@ -31,12 +31,12 @@ def length(point: Point, *, shape: Shape) -> Float:
     return point.scope.k.integer(count).to_float()
 
 
-def noise(point: Point, key: Node, *, shape: Shape, stream: int) -> Float:
+def noise(point: Point, key: Node, first_row: Node, *, shape: Shape, stream: int) -> Float:
     number: Index = 0
     for index, side in zip(point.place, point.scope.sides(shape), strict=True):
         number = number * side + index
     start = scramble(scramble(point.moved()[key].to_int()) + stream)
-    number = point.scope.k.constant(0).to_int() + number  # in 32-bit lanes, even if they are alike
+    number = point.moved()[first_row].to_int() * size_of(shape[1:]) + number
     return (scramble(scramble(number) ^ start) // 2**8).to_float()
 
 
