@@ -70,7 +70,7 @@ def two_hosts(folder, rate):
         yield [
             *("ip", "netns", "exec", f"tatamu-{HOSTS[0]}", "taskset", "-c", "0", MPIEXEC),
             *("-launcher", "rsh", "-launcher-exec", login, "-iface", "wire"),
-            *("-hosts", ",".join(HOSTS), "-genv", "UCX_TLS", "tcp"),  # and not shared memory
+            *("-hosts", ",".join(HOSTS), "-genv", "UCX_TLS", "tcp,self"),  # and not shared memory
         ]
     finally:
         for host in HOSTS:

@@ -1,4 +1,4 @@
-"""What each rank runs in tests/test_cluster.py: `ranks.py NAME FOLDER`. Results go to the folder."""
+"""What each rank of test_cluster.py runs: `ranks.py NAME FOLDER`. Results go to the folder."""
 
 import json
 import os
