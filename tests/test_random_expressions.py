@@ -1,17 +1,14 @@
 """Seeded tangles of tensor operations, which try fusion and layouts harder than layers do."""
 
-import os
-
 import numpy as np
 import pytest
 from guarded import guard_every_buffer
 from helpers import TARGETS, assert_close
+from test_random_networks import seeds
 
 import tatamu
 from tatamu import ShapeError
 from tatamu.nn import functional as F
-
-COUNT = int(os.environ.get("TATAMU_RANDOM_NETWORKS", "40"))
 
 
 def tangle(x, seed):
@@ -47,7 +44,7 @@ def tangle(x, seed):
     return sum((value * rng.standard_normal(tuple(value.shape))).mean() for value in values[-4:])
 
 
-@pytest.mark.parametrize("seed", range(COUNT))
+@pytest.mark.parametrize("seed", seeds(40))
 def test_gradients_match_the_reference(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     x = rng.standard_normal(

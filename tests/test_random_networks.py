@@ -1,4 +1,8 @@
-"""Seeded random networks: the compiled path against the reference, with guard pages."""
+"""Seeded random networks: the compiled path against the reference, with guard pages.
+
+TATAMU_RANDOM_NETWORKS=2000 runs that many, and 500:2000 those seeds. Each network then runs with
+its buffers in all three `PLACES`, and otherwise in one.
+"""
 
 import os
 
@@ -11,7 +15,15 @@ import tatamu
 from tatamu import ShapeError, nn, optim
 from tatamu.nn.module import layer_graph
 
-COUNT = int(os.environ.get("TATAMU_RANDOM_NETWORKS", "60"))
+CHOSEN = os.environ.get("TATAMU_RANDOM_NETWORKS")
+PLACES = ("in the arena", "before a guard page", "after a guard page")
+
+
+def seeds(usual_count):
+    return range(*map(int, CHOSEN.split(":"))) if CHOSEN else range(usual_count)
+
+
+COUNT = len(seeds(60))
 
 
 class Skip(nn.Module):
@@ -65,7 +77,8 @@ def random_layer(rng, channels):
 
 def random_network(rng):
     shape = (int(rng.choice([1, 2, 7, 16, 35, 70])), int(rng.integers(1, rng.choice([5, 71]))))
-    shape = now = (*shape, *rng.integers(1, 14, 2).tolist())
+    longest = 40 if shape[0] <= 2 else 13  # few images leave time for many tiles
+    shape = now = (*shape, *rng.integers(1, longest + 1, 2).tolist())
     net, depth = nn.Sequential(), rng.integers(2, 6)
     while len(net) < depth:
         try:
@@ -81,19 +94,23 @@ def random_network(rng):
     return net, rng.standard_normal(shape).astype("f"), rng.integers(0, 7, shape[0])
 
 
-@pytest.mark.parametrize("seed", range(COUNT))
+def results_of(seed, device):
+    net, x, labels = random_network(np.random.default_rng(seed))
+    options, before = {"device": device, "threads": 1 + seed % 2}, net.state_dict()
+    logits = tatamu.compile(net, **options)(x)
+    dx = tatamu.grad(net, wrt=0, **options)(x, labels)
+    loss = tatamu.compile_step(net, optim.SGD(lr=1000, momentum=0.5), **options)(x, labels)
+    moves = np.concatenate([(new - before[n]).ravel() for n, new in net.state_dict().items()])
+    return logits, dx, loss, moves
+
+
+@pytest.mark.parametrize("seed", seeds(60))
 def test_forward_backward_and_update(seed, monkeypatch):
     monkeypatch.setattr("tatamu.backends.cpu.plan.PART_CYCLES", 100)
-    if seed % 3:
-        guard_every_buffer(monkeypatch, at_end=seed % 3 == 1)
-    results = []
-    for device in "reference", TARGETS[seed // 3 % len(TARGETS)]:
-        net, x, labels = random_network(np.random.default_rng(seed))
-        options, before = {"device": device, "threads": 1 + seed % 2}, net.state_dict()
-        logits = tatamu.compile(net, **options)(x)
-        dx = tatamu.grad(net, wrt=0, **options)(x, labels)
-        loss = tatamu.compile_step(net, optim.SGD(lr=1000, momentum=0.5), **options)(x, labels)
-        moves = np.concatenate([(new - before[n]).ravel() for n, new in net.state_dict().items()])
-        results.append([logits, dx, loss, moves])
-    for want, got in zip(*results, strict=True):
-        assert_close(got, want, 1e-4)
+    wanted, device = results_of(seed, "reference"), TARGETS[seed // 3 % len(TARGETS)]
+    for place in PLACES if CHOSEN else [PLACES[seed % 3]]:
+        with monkeypatch.context() as patch:
+            if place != "in the arena":
+                guard_every_buffer(patch, at_end=place == "before a guard page")
+            for got, want in zip(results_of(seed, device), wanted, strict=True):
+                assert_close(got, want, 1e-4)
