@@ -15,9 +15,10 @@ from tatamu.backends import cores
 from tatamu.backends.cpu.dsl import Pointer
 from tatamu.backends.cpu.jit import Function, Library, compile_function
 from tatamu.backends.cpu.program import CpuProgram
-from tatamu.backends.cpu.scheduler import SERVE
+from tatamu.backends.cpu.scheduler import QUEUE, QUEUE_SPACING, SERVE, Board, Task
 from tatamu.backends.cpu.selection import function_of, select_kernels
 from tatamu.backends.cpu.targets import TARGETS, usable_targets
+from tatamu.backends.cpu.threads import Team
 
 NETWORK = """
 import numpy as np, tatamu
@@ -86,6 +87,21 @@ def test_the_default_thread_count_respects_a_containers_quota(
     monkeypatch.setattr(cores, "CGROUPS", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(visible))
     assert cores.default_threads() == want
+
+
+@pytest.mark.parametrize(("threads", "parts"), [(3, 2), (4, 4), (8, 3), (64, 2), (64, 130)])
+def test_opening_a_task_writes_no_queue_that_gets_no_part(threads, parts):
+    """Nothing waits for such a write, so it could land on the next task and hang the job."""
+    done, empty = [], 999 + 999 * QUEUE
+    kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 6)(lambda *a: done.append(a[-2:]))
+    row = [ctypes.cast(kernel, ctypes.c_void_p).value, 0, 0, 1, parts, parts]
+    job = np.array([row, [0] * len(Task)], np.int64)
+    board = np.zeros(Board.QUEUES + threads * QUEUE_SPACING, np.int64)
+    board[Board.THREADS], queues = threads, board[Board.QUEUES :: QUEUE_SPACING]
+    queues[:] = empty
+    Team(1)._serve(board.ctypes.data, 0, job.ctypes.data)  # alone, so it takes every queue's parts
+    assert sorted(done) == [(part, part + 1) for part in range(parts)]
+    assert (queues != empty).sum() == min(threads, parts)
 
 
 def test_idle_threads_sleep():

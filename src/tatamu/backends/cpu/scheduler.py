@@ -67,7 +67,10 @@ class Worker:
         with k.when(count > 0):
             for thread in k.range(self.threads):
                 first, end = (ceil_div(count * (thread + i), self.threads) for i in (0, 1))
-                self.queue(thread).write(first + end * QUEUE)
+                # All queues are empty by now. Once the last part is handed out, the others may
+                # finish it and open the next task, whose parts a further write would wipe out.
+                with k.when(first < end):
+                    self.queue(thread).write(first + end * QUEUE)
 
     def work(self) -> Int:
         """Does parts until no queue has any, and says how many."""
