@@ -92,8 +92,9 @@ def test_a_network_runs_from_the_object_files_of_macos():
         from tatamu import nn
         triple = binding.get_process_triple().partition("-")[0].replace("aarch64", "arm64")
         binding.get_process_triple = lambda: triple + "-apple-darwin"
-        for name in "_bzero", "___bzero":
-            binding.add_symbol(name, ctypes.cast(ctypes.CDLL(None).bzero, ctypes.c_void_p).value)
+        for name in "_memset", "_memcpy", "_memmove", "_bzero", "___bzero":  # as macOS has them
+            function = getattr(ctypes.CDLL(None), name.lstrip("_"))
+            binding.add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
         net = nn.Sequential(
             nn.Conv2d(8, 32, 3, padding=1), nn.Tanh(), nn.Flatten(), nn.Linear(32 * 16 * 16, 40)
         )
