@@ -27,6 +27,7 @@ class Case:
     trains: bool = False
     image: tuple[int, ...] = ()
     precision: str = "float32"
+    device: str = "cpu"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -97,8 +98,8 @@ def twin(case: Case):
 
 
 def prepare(case: Case, folder: Path) -> None:
-    """Writes its weights, its ONNX file as PyTorch exports it, and ncnn's files."""
-    if case.file(folder, ".ncnn.param").exists():
+    """Writes its weights and, for the CPU, its ONNX file as PyTorch exports it and ncnn's files."""
+    if case.file(folder, ".ncnn.param" if case.device == "cpu" else ".safetensors").exists():
         return
     import safetensors.torch
     import torch
@@ -115,6 +116,8 @@ def prepare(case: Case, folder: Path) -> None:
     with torch.no_grad():
         net(torch.randn(8, *case.shape))
     safetensors.torch.save_file(net.eval().state_dict(), case.file(folder, ".safetensors"))
+    if case.device != "cpu":
+        return
     names = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}}
     torch.onnx.export(net, (x,), case.file(folder, ".onnx"), dynamo=False, **names)
     torch.jit.trace(net, x[:1]).save(case.file(folder, ".pt"))

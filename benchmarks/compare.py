@@ -17,7 +17,9 @@ import photos
 import small_images
 from cases import INFERENCE, OTHERS, TRAINING, Case
 from llvmlite import binding
-from race import Entrant, race
+from race import Entrant, race, race_all
+
+from tatamu.models import ARCHITECTURES
 
 DOCS = Path(__file__).parents[1] / "docs"
 OURS = ["tatamu", "tatamu, from ONNX"]
@@ -165,8 +167,8 @@ class Suites:
         rows = ([name, figure(a), figure(b), f"{right:.1%}"] for name, a, b, right in measured)
         return table(["Photos", "In the run", "Tested", "Accuracy"], rows)
 
-    def epoch(self):
-        measured = small_images.one_epoch(self.options.data / "cifar10")
+    def epoch(self, epochs=1, device="cpu"):
+        measured = small_images.beside_pytorch(self.options.data / "cifar10", epochs, device)
         rows = (
             [name, figure(a), figure(b), f"**{b / a:.2f}**", right]
             for name, a, b, right in measured
@@ -195,6 +197,27 @@ class Suites:
     def compiling(self):
         rows = ([name, figure(seconds)] for name, seconds in commands.with_an_empty_cache())
         return table(["With an empty cache", "Seconds"], rows)
+
+    def gpu(self):
+        entrants, texts = [Entrant(name, threads=4) for name in OURS[:1] + PYTORCH], []
+        for precision in "float32", "bfloat16":
+            cases = [
+                replace(case, precision=precision, device="cuda")
+                for case in INFERENCE[::2] + TRAINING
+            ]
+            results = race_all(cases, entrants, self.options.folder, self.options.rounds)
+            times = [[result.ms for result in row.values()] for row in results]
+            rows = (
+                [str(case), str(case.batch), *map(figure, (a, b, c, b / a, c / a))]
+                for case, (a, b, c) in zip(cases, times, strict=True)
+            )
+            header = [precision, "Batch", "tatamu", *PYTORCH, "Against eager", "Against compiled"]
+            mean_ratio = geometric_mean(eager / ours for ours, eager, _ in times)
+            texts += [table(header, rows), f"Against eager PyTorch: **{mean_ratio:.2f}**."]
+        return "\n\n".join(texts)
+
+    def gpu_command(self):
+        return self.epoch(ARCHITECTURES["quicknet"].quick_epochs, "cuda")
 
     def ranks(self):
         peers, batches = ["DDP", "DDP, compiled"], (32, 64)
@@ -272,6 +295,7 @@ SECTIONS = [
     "ranks",
     "hosts",
 ]
+ON_A_GPU = ["gpu", "gpu_command"]  # only when named
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -289,7 +313,7 @@ if __name__ == "__main__":
     suites, page = Suites(parser.parse_args()), DOCS / "speed.md"
     suites.options.folder.mkdir(exist_ok=True)
     chosen = suites.options.sections or SECTIONS
-    for section in (name for name in SECTIONS if name in chosen):
+    for section in (name for name in SECTIONS + ON_A_GPU if name in chosen):
         text = f"<!-- {section} -->\n{getattr(suites, section)()}\n<!-- end -->"
         before, _, rest = page.read_text().partition(f"<!-- {section} -->")
         page.write_text(before + text + rest.partition("<!-- end -->")[2])

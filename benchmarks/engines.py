@@ -18,8 +18,16 @@ def tatamu(case, folder, threads, avx2, from_onnx=False):
 
     (x, labels), options = (
         case.inputs(),
-        {"threads": threads, "device": "cpu:avx2" if avx2 else "cpu", "precision": case.precision},
+        {
+            "threads": threads,
+            "device": "cpu:avx2" if avx2 else case.device,
+            "precision": case.precision,
+        },
     )
+    if case.device == "cuda":  # as for PyTorch, the images are there already
+        import cupy
+
+        x = cupy.asarray(x)
     if from_onnx:
         net = tatamu.load_onnx(case.file(folder, ".onnx"))
     else:
@@ -43,27 +51,29 @@ def pytorch(case, folder, threads, avx2, compiled=False):
     import torch
 
     torch.set_num_threads(threads)
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+    graphs = {"triton.cudagraphs": case.device == "cuda"}
     net, (x, labels) = twin(case), case.inputs()
     net.load_state_dict(safetensors.torch.load_file(case.file(folder, ".safetensors")))
-    net = net.to(memory_format=torch.channels_last).train(case.trains)
+    net = net.to(case.device, memory_format=torch.channels_last).train(case.trains)
     for module in net.modules():
         if isinstance(module, torch.nn.ReLU | torch.nn.ReLU6):
             module.inplace = True
     # The conversion to channels last is not counted, and pooling alone is quicker without it.
-    x, labels = torch.from_numpy(x), torch.from_numpy(labels)
+    x, labels = torch.from_numpy(x).to(case.device), torch.from_numpy(labels).to(case.device)
     x = x.contiguous(memory_format=torch.channels_last) if list(net.parameters()) else x
     if not case.trains:
         kind = getattr(torch, case.precision)
         net = net.to(kind)  # quicker than autocast
-        run = torch.compile(net, options={"freezing": True}) if compiled else net
-        return torch.no_grad()(lambda: run(x.to(kind)).float().numpy())
+        run = torch.compile(net, options={"freezing": True} | graphs) if compiled else net
+        return torch.no_grad()(lambda: run(x.to(kind)).float().cpu().numpy())
 
-    @torch.autocast("cpu", torch.bfloat16, enabled=case.precision == "bfloat16")
+    @torch.autocast(case.device, torch.bfloat16, enabled=case.precision == "bfloat16")
     def forward():
         return torch.nn.functional.cross_entropy(net(x), labels)
 
     optimizer = torch.optim.SGD(net.parameters(), **SGD, fused=True)
-    forward = torch.compile(forward) if compiled else forward
+    forward = torch.compile(forward, options=graphs) if compiled else forward
 
     def step():
         optimizer.zero_grad()

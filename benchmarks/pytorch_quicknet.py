@@ -1,4 +1,4 @@
-"""`tatamu train cifar10` in PyTorch. It takes the folder, the epochs and the precision."""
+"""`tatamu train cifar10` in PyTorch. It takes the folder, epochs, precision and device."""
 
 import sys
 from pathlib import Path
@@ -9,14 +9,17 @@ from torch import nn
 from torch.nn import functional as F
 
 BATCH = 500
-folder, epochs, precision = Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
-autocast = torch.autocast("cpu", torch.bfloat16, enabled=precision == "bfloat16")
+folder, epochs, (precision, device) = Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
+if device != "cpu":
+    torch.set_default_device(device)
+torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+autocast = torch.autocast(device, torch.bfloat16, enabled=precision == "bfloat16")
 
 
 def read(pattern):
     files = sorted(folder.glob(pattern))
     records = torch.from_numpy(np.concatenate([np.fromfile(f, np.uint8) for f in files]))
-    records = records.view(-1, 3073)
+    records = records.view(-1, 3073).to(device)
     return records[:, 1:].reshape(-1, 3, 32, 32), records[:, 0].long()
 
 

@@ -70,7 +70,20 @@ def prepared(case: Case, folder: Path) -> None:
 
 def race(case: Case, entrants: list[Entrant], folder: Path, rounds: int) -> dict[Entrant, Result]:
     """The median, over the rounds, of each turn's median."""
-    prepared(case, folder)
+    return race_all([case], entrants, folder, rounds)[0]
+
+
+def race_all(cases: list[Case], entrants: list[Entrant], folder: Path, rounds: int):
+    """All get ready at once, which saves time where there are many cores. Then each is timed."""
+    for case in cases:
+        prepared(case, folder)
+    fields = [_start(case, entrants, folder) for case in cases]
+    for case, pipes in zip(cases, fields, strict=True):
+        _check_outputs(case, pipes)
+    return [_time(pipes, rounds) for pipes in fields]
+
+
+def _start(case: Case, entrants: list[Entrant], folder: Path):
     pipes = {}
     for entrant in entrants:
         pipes[entrant], far_end = SPAWN.Pipe()
@@ -79,15 +92,20 @@ def race(case: Case, entrants: list[Entrant], folder: Path, rounds: int) -> dict
         with mock.patch.dict(os.environ, settings, ORT_DISABLE_TELEMETRY="1"):
             SPAWN.Process(target=_serve, args=(far_end, entrant, case, folder), daemon=True).start()
         far_end.close()
+    return pipes
 
-    outputs = {entrant: pipe.recv().ravel() for entrant, pipe in pipes.items()}
+
+def _check_outputs(case: Case, pipes) -> None:
+    entrants, outputs = [*pipes], {entrant: pipe.recv().ravel() for entrant, pipe in pipes.items()}
     for entrant, output in outputs.items():
         error = np.linalg.norm(output - outputs[entrants[0]]) / np.linalg.norm(output)
         assert error < AGREEMENT[case.precision], (
             f"{case}: {entrant.engine} is {error:.1e} from {entrants[0].engine}"
         )
 
-    turns = {entrant: [] for entrant in entrants}
+
+def _time(pipes, rounds: int) -> dict[Entrant, Result]:
+    turns = {entrant: [] for entrant in pipes}
     for _ in range(rounds):
         for entrant, pipe in pipes.items():
             time.sleep(0.1)  # until the last engine's threads have stopped spinning

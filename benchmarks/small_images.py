@@ -15,12 +15,17 @@ def _accuracy(said: str) -> float:
     return float(re.search(r"Test accuracy ([\d.]+)%", said)[1])
 
 
-def one_epoch(cifar10: Path):
+def beside_pytorch(cifar10: Path, epochs: int, device: str):
     for precision in "float32", "bfloat16":
-        ours = [*TATAMU, "train", cifar10, "--epochs", "1", "--precision", precision]
-        timed(ours)  # fills the kernel cache
-        theirs = [sys.executable, HERE / "pytorch_quicknet.py", cifar10, "1", precision]
-        (a, said), (b, they_said) = timed(ours), timed(theirs, **KEEP_MEMORY)
+        ours = [*TATAMU, "train", cifar10, "--precision", precision, "--device", device]
+        ours += ["--epochs", str(epochs)]
+        if device == "cpu":
+            timed(ours)  # fills the kernel cache
+        theirs = [sys.executable, HERE / "pytorch_quicknet.py", cifar10, str(epochs), precision]
+        theirs.append(device)
+        with tempfile.TemporaryDirectory() as empty:  # on a GPU, compiling counts
+            a, said = timed(ours, **{} if device == "cpu" else {"TATAMU_CACHE": empty})
+        b, they_said = timed(theirs, **KEEP_MEMORY)
         yield precision, a, b, f"{_accuracy(said):.1f}% and {_accuracy(they_said):.1f}%"
 
 

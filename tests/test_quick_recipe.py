@@ -8,7 +8,7 @@ from helpers import assert_close, relative_error, stopped
 
 import tatamu
 from tatamu import nn, optim
-from tatamu.data.shifting import mirrored_in_turn, random_shifts, shifted
+from tatamu.data.augmentation import mirrored_in_turn, random_shifts, shifted
 from tatamu.models import quicknet
 from tatamu.nn import functional as F
 from tatamu.training.calibration import probabilities

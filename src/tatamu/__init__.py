@@ -7,6 +7,7 @@ from tatamu.data.preprocessing import Preprocessing
 from tatamu.errors import (
     ClusterError,
     DataError,
+    DeviceError,
     ModelFileError,
     SettingError,
     ShapeError,
@@ -24,6 +25,7 @@ __all__ = [
     "Classifier",
     "ClusterError",
     "DataError",
+    "DeviceError",
     "Evaluation",
     "ModelFileError",
     "Prediction",

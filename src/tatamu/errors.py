@@ -27,6 +27,10 @@ class TrainingError(TatamuError):
     """A run cannot start or go on."""
 
 
+class DeviceError(TatamuError):
+    """A GPU is missing, unfit or out of memory."""
+
+
 class ClusterError(TatamuError):
     """The processes that were started together cannot work together."""
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tatamu.backends.program import OnPause, batch_size, pauses
+from tatamu.backends.pauses import OnPause, pauses
+from tatamu.backends.program import batch_size
 from tatamu.graph import Array, Graph, Node, at_batch
 from tatamu.ops import primitive
 

@@ -40,7 +40,7 @@ one_view_option = click.option(
 def engine_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option(
-            "--device", default="cpu", help="cpu, a target such as cpu:avx2, or reference."
+            "--device", default="cpu", help="cpu, cuda, cpu:avx2 and the like, or reference."
         ),
         click.option("--threads", type=int, help="By default, one for each core."),
         click.option("--precision", help="float32, which is the default, bfloat16 or int8."),

@@ -43,6 +43,7 @@ class MpiCluster(Cluster):
         atexit.register(self._leave)
         places = self.gather_json([MPI.Get_processor_name(), sorted(own_cores())])
         host = places.pop(self.rank)[0]
+        self.local_rank = sum(name == host for name, _ in places[: self.rank])
         self._neighbours = [set(cores) for name, cores in places if name == host]
 
     def neighbours(self) -> list[set[int]]:

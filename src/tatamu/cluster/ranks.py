@@ -17,6 +17,7 @@ from tatamu.errors import ClusterError
 
 class Cluster:
     rank, size = 0, 1
+    local_rank = 0  # among those on its machine
 
     def part(self, count: int, least: int = 1) -> slice:
         """This rank's part of so many things. Rather than get fewer than `least`, it gets none."""

@@ -88,11 +88,16 @@ class Preprocessing:
         return white
 
     def standardise(self, images: Array, white: float) -> Array:
-        mean, std = (np.array(x, np.float32).reshape(-1, 1, 1) for x in (self.mean, self.std))
+        middle, factor = self.levels(white)
         batch = np.ascontiguousarray(images).astype(np.float32)  # bytes are quicker to rearrange
-        batch -= mean * white
-        batch *= 1 / (std * white)
+        batch -= middle[:, None, None]
+        batch *= factor[:, None, None]
         return batch
+
+    def levels(self, white: float) -> tuple[Array, Array]:
+        """For each channel, what to subtract from a pixel, and what to multiply the rest by."""
+        mean, std = (np.array(x, np.float32) for x in (self.mean, self.std))
+        return mean * white, 1 / (std * white)
 
     def restored(self, image: Array) -> Array:
         """A preprocessed image as bytes to look at: grey or RGB."""

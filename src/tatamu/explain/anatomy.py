@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from tatamu.backends import Engine, typical_batch
+from tatamu.backends import Engine
 from tatamu.graph import Graph, Node, Shape
 from tatamu.nn.executable import Executable
 from tatamu.nn.module import Module, layer_graph
@@ -44,7 +44,7 @@ class Anatomy:
 
     def compiled(self, graph: Graph, engine: Engine) -> Executable:
         """For any graph over this network's weights."""
-        batch = typical_batch(self.graph.inputs[0].shape[0])
+        batch = self.graph.inputs[0].shape[0]
         return Executable(lower(graph), self.trace.weights, engine, batch)
 
 

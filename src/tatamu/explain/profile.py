@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tatamu.backends import Engine, typical_batch
+from tatamu.backends import Engine
 from tatamu.errors import SettingError
 from tatamu.graph import Shape
 from tatamu.nn.module import Module, layer_graph
@@ -27,7 +27,7 @@ def profile(network: Module, input_shape: Shape, batch: int, engine: Engine) -> 
 
     traced = layer_graph(network, (batch, *input_shape))
     graph = lower(traced.graph)
-    if not isinstance(program := engine.build(graph, typical_batch(batch)), CpuProgram):
+    if not isinstance(program := engine.build(graph, batch), CpuProgram):
         raise SettingError("Only the CPU back end has kernels to profile.")
     for name in graph.weights:
         program.write(name, traced.trace.weights[name].data)

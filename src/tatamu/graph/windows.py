@@ -5,10 +5,9 @@ kernels: all of them ask here. A window has `taps` cells, and there are `count` 
 """
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-# An int, a NumPy array of them, or an integer in a kernel: anything with the usual operators.
-Place: TypeAlias = Any
+from tatamu.graph.places import Place
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 import functools
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tatamu.backends import Engine, OnPause, Program
+from tatamu.backends.program import GpuArray
 from tatamu.errors import DataError
 from tatamu.graph import Array, Graph
 from tatamu.nn.weights import Changes, Version, Weight
@@ -55,6 +56,10 @@ def _read(program: Program, lock: "threading.RLock", name: str) -> Array:
 
 def as_numbers(value: Any) -> Array:
     """An input as an array, or an error that says what is wrong with it."""
+    if not isinstance(value, np.ndarray) and (
+        isinstance(value, GpuArray) or hasattr(value, "__cuda_array_interface__")
+    ):
+        return cast(Array, value if isinstance(value, GpuArray) else GpuArray.of(value))
     try:
         array = np.asarray(value)
     except ValueError:

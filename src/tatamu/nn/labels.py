@@ -3,6 +3,8 @@
 import operator
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from tatamu.backends.reference import ReferenceProgram
 from tatamu.errors import DataError
 from tatamu.graph import Array, Graph, Node
@@ -20,7 +22,7 @@ def label_check(graph: Graph) -> Callable[[Sequence[Array]], None]:
     def check(inputs: Sequence[Array]) -> None:
         for find, classes in checks:
             if (labels := find(inputs)) is not None:
-                check_labels(labels, classes)
+                check_labels(np.asarray(labels), classes)
 
     return check
 

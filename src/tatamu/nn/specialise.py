@@ -73,7 +73,7 @@ class Specialiser(Generic[Built]):
                 traced = self._trace(opened)
             if traced is None:
                 traced, key = self._trace(exact), exact
-            built = self._built[key] = self._build(traced, typical)
+            built = self._built[key] = self._build(traced, batch)
             if len(self._built) > KEPT_PROGRAMS:
                 self._built.popitem(last=False)
             return built

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tatamu.backends import Engine, typical_batch
+from tatamu.backends import Engine
 from tatamu.cluster import ALONE, world
 from tatamu.errors import SettingError
 from tatamu.graph import Graph, Node
@@ -92,7 +92,7 @@ def grad(
         arrays += [noise_key(seed, 0)] if training else []
         zero = constant(0)
         outputs = tuple(found.get(x) or stretch(zero, shape=x.shape) for x in leaves.values())
-        batch = typical_batch(next((shape[0] for shape in shapes if shape), 1))
+        batch = next((shape[0] for shape in shapes if shape), 1)
         results = Executable(Graph(graph.inputs, outputs), traced.trace.weights, engine, batch)(
             arrays
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from tatamu.errors import SettingError
 from tatamu.graph import Array, Node, Shape
-from tatamu.graph.windows import Place
+from tatamu.graph.places import Place
 from tatamu.ops.elementwise import greater, mul, where
 from tatamu.ops.movement import element
 from tatamu.ops.record import Kind, Primitive, Sample, Training, composite

@@ -5,12 +5,13 @@ reads it. A node *joins* a group when it reads the group's results only at the p
 group is working on: so bias and ReLU join a convolution, and the optimiser joins a gradient.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from tatamu.graph import Graph, Node, size_of
+from tatamu.graph import BATCH, Graph, Node, size_of
 from tatamu.ops import Kind
+from tatamu.ops.elementwise import copy
 
 DEEPEST_INLINING = 32  # bounds the size of a kernel, and the recursion that generates it
 CHEAP = ("sub", "greater")  # on one stored input, quicker to compute again than to load
@@ -47,10 +48,27 @@ class Group:
     writes: list[Node] = field(default_factory=list)
 
 
+def with_own_results(graph: Graph) -> Graph:
+    """Results get nodes of their own, to be written straight into the output or the weight."""
+    updates = graph.updates.items()
+    outputs = tuple(map(copy, graph.outputs))
+    return Graph(graph.inputs, outputs, {weight: copy(value) for weight, value in updates})
+
+
+def fixed_nodes(graph: Graph, changing: Iterable[Node] = ()) -> set[Node]:
+    """The nodes that are the same in every run, as long as nobody writes a weight."""
+    changing = {*changing, *graph.inputs, *graph.outputs, *graph.updates, *graph.updates.values()}
+    for node in graph.nodes:
+        is_open = BATCH in node.attrs.get("shape", ())
+        if is_open or node.op == "pause" or not changing.isdisjoint(node.inputs):
+            changing.add(node)
+    return set(graph.nodes) - changing
+
+
 def fuse(graph: Graph, machine: Machine) -> list[Group]:
     """Groups in running order. An update may overwrite its weight, as no later group reads it.
 
-    For that, the graph's last nodes must be its updates, each a `copy` of the new value.
+    For that, the graph must come from `with_own_results`.
     """
     schedule = _Schedule(graph, machine)
     for node in graph.nodes:

@@ -4,19 +4,26 @@ Random numbers are drawn for the whole batch, so any number of ranks see the sam
 """
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tatamu.backends import Engine
+from tatamu.backends.program import GpuArray
 from tatamu.cluster import Cluster
+from tatamu.data.augmentation import mirrored_in_turn, random_parts, random_shifts, shifted
 from tatamu.data.examples import Examples
 from tatamu.data.preprocessing import Preprocessing
-from tatamu.data.shifting import mirrored_in_turn, random_shifts, shifted
+from tatamu.data.store import PixelStore
 from tatamu.data.workers import map_batches
 from tatamu.graph import Array, size_of
 from tatamu.training.recipe import Recipe
 
+if TYPE_CHECKING:
+    from tatamu.backends.cuda.images import ResidentImages
+
 WORTH_A_THREAD = 2**15  # values in an image
+UPLOADED = 2**26  # bytes at a time
 
 
 class Batches:
@@ -31,37 +38,49 @@ class Batches:
         self._examples, self._preprocessing, self._recipe = examples, preprocessing, recipe
         self._threads = engine.cores if size_of(preprocessing.shape) > WORTH_A_THREAD else 1
         self._white, self._cluster = preprocessing.white_of(examples.images), cluster
+        self._resident = _resident(examples, preprocessing, self._white, engine)
 
     def of(
         self, batches: Sequence[Array], epoch: int, rng: np.random.Generator
-    ) -> Iterator[tuple[Array, Array]]:
+    ) -> Iterator[tuple[Array | GpuArray, Array]]:
         """The images and the labels for each batch of rows."""
-        recipe, standardise = self._recipe, self._preprocessing.standardise
+        recipe = self._recipe
         is_mirrored = mirrored_in_turn(len(self._examples), epoch, recipe.seed) & recipe.mirror
+        for batch in batches:
+            own = self._cluster.part(len(batch), least=2)  # BatchNorm needs two images
+            rows, shifts = batch[own], random_shifts(len(batch), recipe.shift, rng)[own]
+            parts = random_parts(len(batch), rng)[own] if recipe.crop else None
+            prepare = self._resident.batch if self._resident else self._prepare
+            yield prepare(rows, is_mirrored[rows], shifts, parts), self._examples.labels[rows]
 
-        def pixels(batch: Array) -> Array:
-            rows = self._own(batch)
-            images, chosen = self._examples.images[rows], is_mirrored[rows]
-            images[chosen] = images[chosen, ..., ::-1]
-            if not recipe.shift:
-                return images
-            shifts = self._own(random_shifts(len(batch), recipe.shift, rng))
-            return shifted(images, shifts, recipe.shift)
+    def _prepare(
+        self, rows: Array, is_mirrored: Array, shifts: Array, parts: Array | None
+    ) -> Array:
+        images, standardise = self._examples.images[rows], self._preprocessing.standardise
+        images[is_mirrored] = images[is_mirrored, ..., ::-1]
+        if self._recipe.shift:
+            images = shifted(images, shifts, self._recipe.shift)
+        if parts is None or not len(rows):
+            return standardise(images, self._white)
+        from tatamu.data.cropping import part_of  # loads Pillow
 
-        labels = (self._examples.labels[self._own(batch)] for batch in batches)
-        if not recipe.crop:
-            return zip((standardise(pixels(b), self._white) for b in batches), labels, strict=True)
-        from tatamu.data.cropping import part_of, random_parts  # loads Pillow
+        pairs = list(zip(images, parts, strict=True))
+        (cropped,) = map_batches(lambda x: standardise(part_of(*x), 255), [pairs], self._threads)
+        return np.stack(cropped)
 
-        def prepare(image_and_part: tuple[Array, Array]) -> Array:
-            return standardise(part_of(*image_and_part), 255)
 
-        pairs = (
-            [*zip(pixels(batch), self._own(random_parts(len(batch), rng)), strict=True)]
-            for batch in batches
-        )
-        prepared, shape = map_batches(prepare, pairs, self._threads), self._preprocessing.shape
-        return zip((np.reshape(images, (-1, *shape)) for images in prepared), labels, strict=True)
+def _resident(
+    examples: Examples, preprocessing: Preprocessing, white: float, engine: Engine
+) -> "ResidentImages | None":
+    """Pictures stay on a GPU if they take a small part of its memory."""
+    images, count, shape = examples.images, len(examples), preprocessing.shape
+    is_bytes = isinstance(images, PixelStore) or getattr(images, "dtype", None) == np.uint8
+    if not (is_bytes and (gpu := engine.gpu())):
+        return None
+    from tatamu.backends.cuda.images import ResidentImages, fits
 
-    def _own(self, rows: Array) -> Array:
-        return rows[self._cluster.part(len(rows), least=2)]  # BatchNorm needs two images
+    if not fits(gpu, count, shape):
+        return None
+    pieces = np.array_split(np.arange(count), 1 + count * size_of(shape) // UPLOADED)
+    levels = (np.broadcast_to(each, shape[0]) for each in preprocessing.levels(white))
+    return ResidentImages(gpu, (images[rows] for rows in pieces), (count, *shape), *levels)

@@ -12,11 +12,11 @@ from tatamu.backends.cpu.algorithms import FEW_CHANNELS
 from tatamu.backends.cpu.dsl import ceil_div
 from tatamu.backends.cpu.layout import Layout
 from tatamu.backends.cpu.precision import element_of
-from tatamu.graph import BATCH, Graph, Node, size_of
+from tatamu.graph import Graph, Node, size_of
 from tatamu.ops import Kind, kind_of
 from tatamu.ops.elementwise import copy
 from tatamu.ops.slicing import starts_of
-from tatamu.passes.fusion import is_normalised_activation
+from tatamu.passes.fusion import fixed_nodes, is_normalised_activation, with_own_results
 
 # The nodes that `algorithms` makes, by the first word of their names.
 FAMILIES = {
@@ -49,14 +49,7 @@ class Arrangement:
 
     @cached_property
     def fixed(self) -> set[Node]:
-        """The nodes that are the same in every run, as long as nobody writes a weight."""
-        changing = {*self.graph.inputs, *self.graph.outputs, *self.graph.updates}
-        changing |= self.homes.keys()
-        for node in self.graph.nodes:
-            is_open = BATCH in node.attrs.get("shape", ())
-            if is_open or node.op == "pause" or not changing.isdisjoint(node.inputs):
-                changing.add(node)
-        return set(self.graph.nodes) - changing
+        return fixed_nodes(self.graph, changing=self.homes)
 
     def kind(self, node: Node) -> Kind:
         return _kind(node)
@@ -87,13 +80,7 @@ class Arrangement:
 
 
 def arrange(graph: Graph, lanes: int) -> Arrangement:
-    # Results get nodes of their own, to be written straight into the caller's array or the weight.
-    graph = Graph(
-        graph.inputs,
-        tuple(copy(node) for node in graph.outputs),
-        {weight: copy(value) for weight, value in graph.updates.items()},
-    )
-    graph, layouts = _follow_inputs(graph, lanes)
+    graph, layouts = _follow_inputs(with_own_results(graph), lanes)
     for weight, value in graph.updates.items():
         if value in layouts:  # that of its gradient, if nothing else has asked for one
             layouts.setdefault(weight, layouts[value])

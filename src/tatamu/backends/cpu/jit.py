@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +10,11 @@ from typing import Any
 import llvmlite
 from llvmlite import binding, ir
 
+from tatamu.backends import cache
 from tatamu.backends.cpu.dsl import Builder
 from tatamu.backends.cpu.targets import Target
-from tatamu.files import cache_folder, write_whole
 from tatamu.progress import Reporter
 
-DIGEST_BYTES = 32
 WORTH_A_BAR = 12  # kernels: about half a second
 
 
@@ -35,12 +33,12 @@ class Library:
         machine = _machine(target)
         self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
         by_name = dict(zip(names, functions, strict=True))
-        objects = {name: _cached(name) for name in by_name}
+        objects = {name: cache.cached(name) for name in by_name}
         missing = [name for name, code in objects.items() if code is None]
         with Reporter(len(missing) >= WORTH_A_BAR).bar("Compiling kernels") as show_progress:
             for done, name in enumerate(missing):
                 show_progress(done, len(missing))
-                objects[name] = _store(name, compile_function(by_name[name], target, name))
+                objects[name] = cache.store(name, compile_function(by_name[name], target, name))
         for code in objects.values():
             self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
@@ -78,6 +76,7 @@ def _generator_digest() -> str:
     sources = sorted(
         [
             *package.glob("backends/cpu/**/*.py"),
+            *package.glob("backends/rules/*.py"),
             *package.glob("graph/*.py"),
             *package.glob("ops/*.py"),
         ]
@@ -89,32 +88,4 @@ def _generator_digest() -> str:
 
 
 def _name(function: Function, target: Target) -> str:
-    key = f"{_generator_digest()}\n{target}\n{function.description}"
-    return "k" + hashlib.sha256(key.encode()).hexdigest()[:40]
-
-
-def _seal(name: str, code: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + code).digest()
-
-
-def _cached(name: str) -> bytes | None:
-    """An entry starts with a digest of its name and code, so damaged code is never run."""
-    try:
-        entry = (cache_folder() / "kernels" / name).read_bytes()
-    except (OSError, RuntimeError):
-        return None
-    seal, code = entry[:DIGEST_BYTES], entry[DIGEST_BYTES:]
-    return code if seal == _seal(name, code) else None
-
-
-def _store(name: str, code: bytes) -> bytes:
-    try:
-        folder = cache_folder() / "kernels"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_whole(folder / name, _seal(name, code) + code, sync=False)
-    except (OSError, RuntimeError):
-        _say_once("Compiled kernels cannot be saved. Set TATAMU_CACHE to a folder to keep them in.")
-    return code
-
-
-_say_once = functools.cache(logging.getLogger("tatamu").warning)
+    return cache.name_for(f"{_generator_digest()}\n{target}\n{function.description}")

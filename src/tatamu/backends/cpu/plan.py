@@ -1,7 +1,7 @@
 """Kernels at one batch size, as tables for the scheduler."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +10,9 @@ from tatamu.backends.cpu.kernels.kernel import Kernel
 from tatamu.backends.cpu.memory import address_of
 from tatamu.backends.cpu.scheduler import Task
 from tatamu.backends.cpu.threads import Team
-from tatamu.backends.program import OnPause, pauses
+from tatamu.backends.pauses import OnPause, cut_at_pauses
 from tatamu.graph import Array, Node
+from tatamu.passes.fusion import Group
 
 PART_CYCLES = 3000  # handing over a part costs a few hundred
 PARTS_PER_THREAD = 8  # enough to even out threads of unequal speed
@@ -25,8 +26,6 @@ class Segment:
     table: Array
     address: int
     wants_help: bool
-    awaited: Sequence[str]  # the pauses whose values it is the first to read
-    completed: str | None  # the pause that it ends with
 
 
 class Plan:
@@ -48,27 +47,30 @@ class Plan:
 
         is_small = sum(kernel.cycles(batch) for kernel in code) < PART_CYCLES * SMALLEST_JOB
         threads = 1 if is_small else len(workspaces)
-        rows: dict[Kernel, list[int]] = {}
+        rows: dict[Group, list[int]] = {}
         for (kernel, entry), own_slots in zip(code.items(), self._slots, strict=True):
             if items := kernel.items(batch):
                 tables = address_of(self.addresses), address_of(own_slots)
-                rows[kernel] = [entry, *tables, batch, items, _parts(kernel, batch, threads)]
-        self.segments = list(_cut_at_pauses(rows))
+                rows[kernel.group] = [entry, *tables, batch, items, _parts(kernel, batch, threads)]
+        self.segments = [
+            (stretch, _segment([rows[group] for group in stretch.groups]))
+            for stretch in cut_at_pauses(list(rows))
+        ]
 
     def run(self, team: Team, on_pause: OnPause | None) -> None:
         waits: dict[str, Callable[[], object] | None] = {}
-        for segment in self.segments:
-            for name in segment.awaited:
+        for stretch, segment in self.segments:
+            for name in stretch.awaited:
                 if wait := waits.get(name):
                     wait()
             team.run(segment.address, segment.wants_help)
-            if on_pause and segment.completed is not None:
-                waits[segment.completed] = on_pause(
-                    segment.completed, self._paused[segment.completed]
+            if on_pause and stretch.completed is not None:
+                waits[stretch.completed] = on_pause(
+                    stretch.completed, self._paused[stretch.completed]
                 )
 
     def time_tasks(self, team: Team, rounds: int) -> list[float]:
-        alone = [_segment([row]) for segment in self.segments for row in segment.table[:-1]]
+        alone = [_segment([row]) for _, segment in self.segments for row in segment.table[:-1]]
         seconds = np.zeros((rounds, len(alone)))
         for round_, number in np.ndindex(seconds.shape):
             start = time.perf_counter()
@@ -85,25 +87,6 @@ def _parts(kernel: Kernel, batch: int, threads: int) -> int:
     return parts - parts % threads if parts > threads else parts
 
 
-def _cut_at_pauses(tasks: Mapping[Kernel, list[int]]) -> Iterator[Segment]:
-    unread = pauses(kernel.first for kernel in tasks)
-    completing = {nodes[-1]: name for name, nodes in unread.items()}
-    rows: list[list[int]] = []
-    awaited: list[str] = []
-    for kernel, row in tasks.items():
-        if read := [name for name in pauses(kernel.group.reads) if unread.pop(name, None)]:
-            yield _segment(rows, awaited)
-            rows, awaited = [], read
-        rows.append(row)
-        if kernel.first in completing:
-            yield _segment(rows, awaited, completing[kernel.first])
-            rows, awaited = [], []
-    yield _segment(rows, awaited)
-
-
-def _segment(
-    rows: list[list[int]], awaited: Sequence[str] = (), completed: str | None = None
-) -> Segment:
+def _segment(rows: list[list[int]]) -> Segment:
     table = np.array([*rows, [0] * len(Task)], np.int64)
-    wants_help = bool(table[:, Task.PARTS].max() > 1)
-    return Segment(table, address_of(table), wants_help, awaited, completed)
+    return Segment(table, address_of(table), bool(table[:, Task.PARTS].max() > 1))

@@ -12,8 +12,8 @@ from tatamu.backends.cpu.plan import Plan
 from tatamu.backends.cpu.selection import function_of, select_kernels
 from tatamu.backends.cpu.targets import Target
 from tatamu.backends.cpu.threads import team
-from tatamu.backends.program import OnPause, batch_size, pauses
-from tatamu.errors import ShapeError
+from tatamu.backends.pauses import OnPause, pauses, side_by_side
+from tatamu.backends.program import batch_size
 from tatamu.graph import BATCH, Array, Graph, Node, Shape, at_batch, size_of
 from tatamu.ops.record import check_size
 from tatamu.passes.batching import images_are_independent
@@ -60,8 +60,8 @@ class CpuProgram:
     def _side_by_side(self, nodes: Sequence[Node]) -> Array:
         """One buffer for them all, in which each starts on a cache line."""
         sizes = [self._layouts[node].size(node.shape) for node in nodes]
-        starts = np.cumsum([0, *(size + -size % memory.LINE for size in sizes[:-1])]).tolist()
-        whole = memory.allocate(starts[-1] + sizes[-1])
+        starts, total = side_by_side(sizes, memory.LINE)
+        whole = memory.allocate(total)
         whole[:] = 0
         for node, start, size in zip(nodes, starts, sizes, strict=True):
             self._kept[node] = whole[start : start + size]
@@ -91,8 +91,6 @@ class CpuProgram:
             self._is_set_up = True
         if (shapes := [array.shape for array in inputs]) != self._last_call[0]:
             batch = batch_size(self.graph, inputs)
-            if not batch and self._piece is None:
-                raise ShapeError("This combines the images of a batch, so it needs at least one.")
             self._last_call = shapes, batch, [at_batch(x.shape, batch) for x in self.graph.outputs]
         _, batch, output_shapes = self._last_call
         outputs = [np.empty(shape, np.float32) for shape in output_shapes]

@@ -14,7 +14,7 @@ compiling, and an `Int` only when the code runs.
 
 from tatamu.backends.cpu.dsl.builder import Builder, Variable
 from tatamu.backends.cpu.dsl.memory import Pointer, Word
-from tatamu.backends.cpu.dsl.narrow import ROUNDER, add_dot, word_of
+from tatamu.backends.cpu.dsl.narrow import add_dot, word_of
 from tatamu.backends.cpu.dsl.values import (
     Bool,
     Condition,
@@ -22,17 +22,14 @@ from tatamu.backends.cpu.dsl.values import (
     Index,
     Int,
     Ramp,
-    all_of,
-    ceil_div,
     choose,
     maximum,
     minimum,
-    unravel,
     varies,
 )
+from tatamu.graph.places import all_of, ceil_div, unravel
 
 __all__ = [
-    "ROUNDER",
     "Bool",
     "Builder",
     "Condition",

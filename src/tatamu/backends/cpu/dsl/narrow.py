@@ -12,9 +12,9 @@ from llvmlite import ir
 from tatamu.backends.cpu.dsl.emitter import F32, I32, IR, Emitter
 from tatamu.backends.cpu.dsl.values import Float
 from tatamu.backends.cpu.targets import Element
+from tatamu.backends.rules.functions import ROUNDER
 
 I8, I16 = ir.IntType(8), ir.IntType(16)
-ROUNDER = 1.5 * 2**23  # added to a float, it leaves the nearest whole number in the lowest bits
 
 
 class _Bfloat(ir.Type):  # type: ignore[misc]

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import operator
-from collections.abc import Sequence
 from typing import Any, Self, TypeAlias, overload
 
 import numpy as np
@@ -273,33 +270,12 @@ def choose(condition: Condition, yes: Any, no: Any) -> Any:
     return Int(k, k.emit.select(condition.ir, *first._with(no)))
 
 
-def all_of(conditions: Sequence[Condition]) -> Condition:
-    return functools.reduce(operator.and_, conditions, True)
-
-
 def minimum(a: Index, b: Index) -> Index:
     return choose(a < b, a, b)
 
 
 def maximum(a: Index, b: Index) -> Index:
     return choose(a > b, a, b)
-
-
-@overload
-def ceil_div(a: int, b: int) -> int: ...
-@overload
-def ceil_div(a: Index, b: Index) -> Index: ...
-def ceil_div(a: Index, b: Index) -> Index:
-    return (a + (b - 1)) // b
-
-
-def unravel(index: Index, sides: Sequence[Index]) -> tuple[Index, ...]:
-    """Where element number `index` lies in an array with these sides."""
-    places = []
-    for side in reversed(sides[1:]):
-        places.append(index % side)
-        index = index // side
-    return (index, *reversed(places))[: len(sides)]
 
 
 def varies(value: Index | Condition) -> bool:

@@ -179,7 +179,7 @@ class Convolution(Direct):
         step = Variable(k.integer(0))
 
         for inner in k.product(*self.loops):
-            row_step, column_step, block = (*outer, *inner)
+            row_step, column_step, block = outer + inner
             cells, present = [], []
             for n, row, column in pixels:
                 y, row_tap, has_row = self.step(down, row, row_step)

@@ -1,15 +1,11 @@
-"""Computing a node at one place, straight from whatever is in memory.
-
-This is all there is to fusion. A rule asks its inputs for their values at the places that it
-needs. An input in memory is loaded; any other is computed on the spot, by its own rule.
-"""
+"""A vector of places, as the common rules see it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
+from tatamu.backends import rules as common
 from tatamu.backends.cpu.dsl import (
     Builder,
     Condition,
@@ -18,14 +14,14 @@ from tatamu.backends.cpu.dsl import (
     Int,
     Pointer,
     Ramp,
+    Variable,
     choose,
     varies,
 )
 from tatamu.backends.cpu.kernels.functions import ELEMENTWISE
+from tatamu.backends.cpu.kernels.sums import fold, steps
 from tatamu.backends.cpu.layout import View
 from tatamu.graph import Node, Shape, at_batch
-
-Rule: TypeAlias = Callable[..., Float]
 
 
 @dataclass(frozen=True)
@@ -37,7 +33,7 @@ class Scope:
     workspace: Pointer  # this thread's own
     reads: Mapping[Node, View]
     writes: Mapping[Node, View]
-    rules: Mapping[str, Rule]
+    rules: Mapping[str, common.Rule]
 
     def sides(self, shape: Shape) -> tuple[Index, ...]:
         return at_batch(shape, self.batch)
@@ -59,7 +55,7 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Point:
+class Point(common.Point):
     """One element for each lane. Every index is in range, except in lanes that `mask` drops."""
 
     scope: Scope
@@ -67,33 +63,17 @@ class Point:
     mask: Condition
     known: dict[Node, Float] = field(default_factory=dict)
 
-    def __getitem__(self, node: Node) -> Float:
-        if node not in self.known:
-            self.known[node] = self._compute(node)
-        return self.known[node]
-
-    def _compute(self, node: Node) -> Float:
+    def compute(self, node: Node) -> Float:
         if node in self.scope.reads:
             return self.scope.reads[node].read(self.place, self.mask)
         if node.op in ELEMENTWISE:
             return ELEMENTWISE[node.op](*(self.broadcasting(x, node.shape) for x in node.inputs))
         return self.scope.rules[node.op](self, *node.inputs, **node.attrs)
 
-    def broadcasting(self, node: Node, shape: Shape) -> Float:
-        """`node` here, after it has been broadcast to `shape`."""
-        if node.shape == shape:
-            return self[node]
-        aligned = zip(self.place[len(shape) - len(node.shape) :], node.shape, strict=True)
-        return self.moved(*(0 if side == 1 else index for index, side in aligned))[node]
-
     def moved(self, *place: Index) -> Point:
         return Point(self.scope, place, self.mask)
 
     def moved_if(self, place: Sequence[Index], inside: Sequence[Condition]) -> Point:
-        """For a place whose indices are in range only where `inside` says so.
-
-        Elsewhere the point's values are junk, but it is still safe to compute them.
-        """
         mask, safe = self.mask, []
         for index, in_range in zip(place, inside, strict=True):
             if varies(in_range):
@@ -104,3 +84,38 @@ class Point:
             else:
                 safe.append(choose(in_range, index, 0))
         return Point(self.scope, tuple(safe), mask)
+
+    def ravel(self, place: Sequence[Index], sides: Sequence[Index]) -> Index:
+        """Axes that are joined at whole blocks keep them."""
+        number, lanes = super().ravel(place[:-1], sides[:-1]), self.scope.k.lanes
+        index, side = place[-1], sides[-1]
+        is_whole = isinstance(side, int) and side % lanes == 0 and not varies(number)
+        if is_whole and isinstance(index, Ramp) and index.block is not None:
+            block = number * (side // lanes) + index.block
+            return Ramp(index.k, block * lanes, block=block)
+        return number * side + index
+
+    def sides(self, shape: Shape) -> tuple[Index, ...]:
+        return self.scope.sides(shape)
+
+    def constant(self, value: float) -> Float:
+        return self.scope.k.constant(value)
+
+    def as_float(self, index: Index) -> Float:
+        return self.scope.k.integer(index).to_float()
+
+    def choose(self, condition: Condition, yes: Float, no: Float | float) -> Float:
+        return choose(condition, yes, no)
+
+    def carry(
+        self, counts: Sequence[Index], starts: Sequence[float], step: Callable[..., Sequence[Float]]
+    ) -> Sequence[Float]:
+        variables = [Variable(self.constant(start)) for start in starts]
+        for at in steps(self.scope.k, counts):
+            values = step(*(variable.value for variable in variables), *at)
+            for variable, value in zip(variables, values, strict=True):
+                variable.value = value
+        return [variable.value for variable in variables]
+
+    def total(self, counts: Sequence[Index], term: Callable[..., Float]) -> Float:
+        return fold(self.scope.k, "reduce_sum", counts, term)

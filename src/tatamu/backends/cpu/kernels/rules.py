@@ -1,43 +1,51 @@
-"""How to compute one element of each operator that is neither elementwise nor a matrix product."""
+"""The rules that this back end adds to the common ones, or does in its own way."""
 
 import functools
-import operator
+import math
 
+from tatamu.backends import rules
 from tatamu.backends.cpu.dsl import (
     Condition,
     Float,
     Index,
     choose,
+    maximum,
+    minimum,
+    varies,
     word_of,
 )
-from tatamu.backends.cpu.kernels import pooling, views
-from tatamu.backends.cpu.kernels.point import Point, Rule
+from tatamu.backends.cpu.kernels.point import Point
 from tatamu.backends.cpu.kernels.reductions import reduce
+from tatamu.backends.cpu.kernels.sums import fold
+from tatamu.backends.cpu.layout import Layout, View
 from tatamu.backends.cpu.targets import Element
-from tatamu.graph import Array, Node, Shape, size_of
-from tatamu.ops.dropout import scramble
+from tatamu.backends.rules.windows import narrow_conv_weight_grad, under
+from tatamu.graph import Node, Shape, Sliding, Windows
 
 
-def constant(point: Point, *, value: Array) -> Float:
-    return point.scope.k.constant(float(value))
+def view(point: Point, x: Node, *, shape: Shape) -> Float:
+    stored = point.scope.reads.get(x)
+    if stored and stored.layout == Layout.plain(x.shape):  # the same memory, read in another shape
+        reshaped = View(stored.start, point.sides(shape), Layout.plain(shape))
+        return reshaped.read(point.place, point.mask)
+    return rules.RULES["view"](point, x, shape=shape)
 
 
-def positions(point: Point, *, shape: Shape) -> Float:
-    return point.scope.k.integer(point.place[0]).to_float()
+def max_pool(point: Point, x: Node, *, windows: Windows) -> Float:
+    is_solid = all(isinstance(window, Sliding) and window.dilation == 1 for window in windows)
 
+    def term(*taps: Index) -> Float:
+        if not is_solid or any(map(varies, point.place[2:])):
+            return under(point, x, point.place, windows, taps, padding=-math.inf)
+        # Seeing a cell twice does not change a maximum, so the edge stands in for the padding.
+        parts = zip(windows, point.place[2:], taps, strict=True)
+        nearest = (maximum(minimum(w.position(i, tap), w.size - 1), 0) for w, i, tap in parts)
+        return point.moved(*point.place[:2], *nearest)[x]
 
-def length(point: Point, *, shape: Shape) -> Float:
-    count = functools.reduce(operator.mul, point.scope.sides(shape), 1)
-    return point.scope.k.integer(count).to_float()
-
-
-def noise(point: Point, key: Node, first_row: Node, *, shape: Shape, stream: int) -> Float:
-    number: Index = 0
-    for index, side in zip(point.place, point.scope.sides(shape), strict=True):
-        number = number * side + index
-    start = scramble(scramble(point.moved()[key].to_int()) + stream)
-    number = point.moved()[first_row].to_int() * size_of(shape[1:]) + number
-    return (scramble(scramble(number) ^ start) // 2**8).to_float()
+    # The CPU's own maximum drops NaN. A sum of squares is NaN only if a cell is, and comes free.
+    k, counts = point.scope.k, [window.taps for window in windows]
+    squares = fold(k, "reduce_sum", counts, lambda *taps: (value := term(*taps)) * value)
+    return choose(squares.is_nan(), squares, fold(k, "max_of_numbers", counts, term))
 
 
 def words(point: Point, w: Node, *, element: Element, axis: int) -> Float:
@@ -50,27 +58,11 @@ def words(point: Point, w: Node, *, element: Element, axis: int) -> Float:
     return word_of([part(number) for number in range(element.per_word)], element)
 
 
-RULES: dict[str, Rule] = {
-    "constant": constant,
-    "positions": positions,
-    "length": length,
-    "noise": noise,
+RULES: dict[str, rules.Rule] = rules.RULES | {
+    "view": view,
+    "max_pool": max_pool,
     "words": words,
-    "permute": views.permute,
-    "unfold": pooling.unfold,
-    "fold": pooling.add_patches,
-    "stretch": views.stretch,
-    "view": views.view,
-    "extract": views.extract,
-    "embed": views.embed,
     "reduce_sum": functools.partial(reduce, "reduce_sum"),
     "reduce_max": functools.partial(reduce, "reduce_max"),
-    "sum_pool": pooling.sum_pool,
-    "max_pool": pooling.max_pool,
-    "max_pool_winners": pooling.max_pool_winners,
-    "sum_pool_grad": pooling.pool_grad,
-    "max_pool_grad": pooling.pool_grad,
-    "narrow_conv": pooling.narrow_conv,
-    "narrow_conv_input_grad": pooling.narrow_conv_input_grad,
-    "narrow_conv_weight_grad": pooling.narrow_conv_weight_grad,
+    "narrow_conv_weight_grad": narrow_conv_weight_grad,
 }

@@ -15,7 +15,7 @@ from tatamu.backends.cpu.dsl import (
 from tatamu.backends.cpu.kernels.direct import Direct
 from tatamu.backends.cpu.kernels.kernel import Setting
 from tatamu.backends.cpu.kernels.point import Scope
-from tatamu.backends.cpu.kernels.reductions import across_lanes
+from tatamu.backends.cpu.kernels.sums import across_lanes
 from tatamu.backends.cpu.kernels.tile import Tile, panels
 from tatamu.graph import Sliding
 from tatamu.passes.fusion import Group

@@ -21,7 +21,7 @@ from tatamu.backends.cpu.dsl import (
 from tatamu.backends.cpu.kernels.kernel import Setting
 from tatamu.backends.cpu.kernels.planes import Planes
 from tatamu.backends.cpu.kernels.point import Scope
-from tatamu.backends.cpu.kernels.reductions import across_lanes
+from tatamu.backends.cpu.kernels.sums import across_lanes
 from tatamu.backends.cpu.kernels.tile import Tile
 from tatamu.backends.cpu.kernels.winograd import Winograd, WinogradFilters
 from tatamu.passes.fusion import Group

@@ -1,9 +1,18 @@
-"""Augmentation for small images: a whole batch at once."""
+"""What augmentation does to each image, and moving a whole batch of small ones at once."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tatamu.graph import Array
+
+LEAST_SIDE = 0.85  # of a part, as a share of the photo's
+
+
+def random_parts(count: int, rng: np.random.Generator) -> Array:
+    """For each photo: left, top, right and bottom, as shares of its sides."""
+    sides = rng.uniform(LEAST_SIDE, 1, (count, 2))
+    corners = rng.uniform(0, 1 - sides)
+    return np.column_stack([corners, corners + sides]).clip(0, 1)
 
 
 def random_shifts(count: int, most: int, rng: np.random.Generator) -> Array:
