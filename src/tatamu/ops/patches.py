@@ -16,6 +16,12 @@ NO_PADDING = ((0, 0), (0, 0))
 LONGEST_STEP = 2**15  # keeps every position that a kernel computes far from overflow
 
 
+def farthest_reach(size: int) -> int:
+    """How many cells windows may cover along a side, padding included. Beyond this they would see
+    next to nothing of the image, at a cost that its size no longer bounds."""
+    return 4 * size + 512
+
+
 def check_images(x: Shape) -> None:
     if len(x) != 4 or BATCH in x[1:]:
         hints = {2: "x[None, None]", 3: "x[None] for one image, or x[:, None] for grey ones"}
@@ -44,6 +50,12 @@ def slide(
             f"has a {rows.span}x{columns.span} window, which does not fit in the {x[2]}x{x[3]} maps"
             f" of {show(x)}. Use larger images, a smaller window or more padding."
         )
+    for w in rows, columns:
+        if (reach := max(w.before + w.size + w.after, w.span)) > farthest_reach(w.size):
+            raise ShapeError(
+                f"has windows that reach over {reach:,} cells of a side of {w.size}, past the limit"
+                f" of {farthest_reach(w.size):,}. Use less padding or a smaller window."
+            )
     return rows, columns
 
 

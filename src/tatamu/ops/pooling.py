@@ -15,6 +15,7 @@ from tatamu.ops.patches import (
     add_patches,
     check_images,
     cut_patches,
+    farthest_reach,
     slide,
 )
 from tatamu.ops.record import Kind, Primitive, Sample, composite, constant
@@ -199,7 +200,8 @@ def _bins(x: Node, output_size: tuple[int | None, int | None]) -> Windows:
     check_images(x.shape)
     windows: list[Window] = []
     for size, wanted in zip(x.shape[2:], output_size, strict=True):
-        count = size if wanted is None else whole_number("output_size", wanted, most=2**15)
+        most = min(farthest_reach(size), 2**15)
+        count = size if wanted is None else whole_number("output_size", wanted, most=most)
         step, rest = divmod(size, count)
         windows.append(Bins(size, count) if rest else Sliding(size, count, step, step))
     return windows[0], windows[1]
