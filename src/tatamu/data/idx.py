@@ -11,7 +11,7 @@ import numpy as np
 from tatamu.errors import DataError
 from tatamu.graph import Array
 
-MOST_BYTES = 2**31
+MOST_BYTES, PIECE = 2**31, 2**26
 UNSIGNED_BYTES = b"\0\0\x08"
 
 
@@ -28,7 +28,8 @@ def read_idx(path: Path, dimensions: int) -> Array:
             shape = struct.unpack(f">{dimensions}I", file.read(4 * dimensions))
             if not 0 < (size := math.prod(shape)) <= MOST_BYTES:
                 raise damaged(f"its header gives the shape {shape}, and the limit is 2 GiB")
-            content = file.read(size)
+            # In pieces, since `read` first takes all the memory that the header asks for.
+            content = b"".join(file.read(min(PIECE, size - at)) for at in range(0, size, PIECE))
             if len(content) < size or file.read(1):
                 found = f"only {len(content):,}" if len(content) < size else "more"
                 raise damaged(f"its header promises {size:,} bytes, but it has {found}")

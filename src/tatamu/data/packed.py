@@ -9,7 +9,7 @@ import numpy as np
 
 from tatamu.data import cifar
 from tatamu.data.catalogue import CIFAR10, FASHION_MNIST, MNIST
-from tatamu.data.examples import Examples, class_names, from_arrays
+from tatamu.data.examples import Examples, from_arrays
 from tatamu.data.idx import read_idx
 from tatamu.data.listing import Split
 from tatamu.errors import DataError
@@ -74,10 +74,8 @@ def _read_idx(files: list[Path]) -> Examples:
 
 
 def _read_cifar(files: list[Path]) -> Examples:
-    classes, names_file = CIFAR10.classes, files[0].with_name("batches.meta.txt")
-    if names_file.is_file():
-        lines = names_file.read_text("utf-8-sig", errors="replace").splitlines()
-        classes = class_names([line.strip() for line in lines if line.strip()])
+    names_file = files[0].with_name(cifar.NAMES_FILE)
+    classes = cifar.read_names(names_file) if names_file.is_file() else CIFAR10.classes
     images, labels = zip(*(cifar.read_batch(path, len(classes)) for path in files), strict=True)
     source = str(files[0].parent)
     return Examples(source, np.concatenate(images), np.concatenate(labels).astype(int), classes)
