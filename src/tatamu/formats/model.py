@@ -1,6 +1,5 @@
 """All that it takes to classify an image."""
 
-import math
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from typing import Any, TypeAlias
 
 from tatamu.data.preprocessing import Preprocessing
 from tatamu.errors import SettingError, ShapeError
-from tatamu.graph import show
+from tatamu.graph import Graph, show
 from tatamu.nn import Module, Tensor
 from tatamu.nn import functional as F
 
@@ -25,12 +24,21 @@ class Model:
     views: Views = ()  # the scores are the mean over these, if there are any
 
     def __post_init__(self) -> None:
-        if not 0 < self.temperature < math.inf:
+        if not 1e-30 < self.temperature < 1e30:
             raise SettingError(f"temperature must be a number above 0, not {self.temperature}.")
         sides = self.preprocessing.shape[1:]
         self.views = tuple((operator.index(shift), bool(side)) for shift, side in self.views)
         if len(self.views) > 16 or any(abs(n) >= min(sides) for n, _ in self.views):
             raise SettingError(f"There may be 16 views, with shifts within the image: {self.views}")
+
+    def check_fits(self, graph: Graph, batch: int) -> None:
+        """For its network's graph, as a file gave it."""
+        takes, gives = (batch, *self.preprocessing.shape), (batch, len(self.classes))
+        if [[x.shape for x in ends] for ends in (graph.inputs, graph.outputs)] != [
+            [takes],
+            [gives],
+        ]:
+            raise ShapeError("its network does not fit its preprocessing and classes")
 
 
 def logits(output: object) -> Tensor:

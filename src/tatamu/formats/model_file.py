@@ -2,7 +2,8 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,16 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from tatamu.data.examples import class_names
-from tatamu.data.preprocessing import Preprocessing
-from tatamu.errors import ModelFileError, TatamuError, whole_number
+from tatamu.errors import ModelFileError, whole_number
 from tatamu.files import save
+from tatamu.formats.checks import (
+    blaming,
+    check_room,
+    classes_from,
+    preprocessing_from,
+    room_for,
+    tuples,
+)
 from tatamu.formats.graph_module import GraphModule
 from tatamu.formats.model import Model
 from tatamu.graph import BATCH, Array, Graph, Node, Shape
@@ -31,7 +38,7 @@ KINDS: dict[str, type[Weight]] = {"parameter": Parameter, "levels": Levels, "buf
 def storable_graph(network: Module, *shapes: Shape) -> Traced:
     """The layer graph for images of these shapes, with the batch size left open."""
     try:
-        return layer_graph(network, *((BATCH, *shape) for shape in shapes))
+        traced = layer_graph(network, *((BATCH, *shape) for shape in shapes))
     except Exception as error:
         # This raises if the fault has nothing to do with the batch.
         layer_graph(network, *((2, *shape) for shape in shapes))
@@ -39,6 +46,14 @@ def storable_graph(network: Module, *shapes: Shape) -> Traced:
             f"{network} cannot be saved, since its forward method needs the batch size as a number"
             f" ({error}). Reshape with x.shape[0] or -1, and average with .mean()."
         ) from None
+    for node in traced.graph.nodes:  # so that no file is written which would be refused
+        _check_room(node, shapes)
+    return traced
+
+
+def _check_room(node: Node, images: Iterable[Shape]) -> None:
+    if node.inputs:
+        check_room(node.shape, (source.shape for source in node.inputs), room_for(images))
 
 
 def save_model(
@@ -46,6 +61,7 @@ def save_model(
     path: Path,
     more_fields: Mapping[str, Any] | None = None,
     more_arrays: Mapping[str, Array] | None = None,
+    with_checksum: bool = False,
 ) -> None:
     traced = storable_graph(model.network, model.preprocessing.shape)
     weights = dict(model.network.named_weights()) | traced.trace.weights
@@ -66,7 +82,16 @@ def save_model(
     arrays |= more_arrays or {}
     # safetensors writes an array's memory as it lies, whatever its strides.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    if with_checksum:
+        description["checksum"] = _checksum(description, arrays)
     save(path, safetensors.numpy.save(arrays, {"tatamu": json.dumps(description)}), ModelFileError)
+
+
+def _checksum(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> int:
+    checksum = zlib.crc32(json.dumps([description, sorted(arrays)]).encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].data, checksum)
+    return checksum
 
 
 def _describe(graph: Graph, arrays: dict[str, Array]) -> dict[str, Any]:
@@ -99,33 +124,33 @@ def reading(path: Path) -> Iterator[tuple[Any, dict[str, Array]]]:
     """The file's description and arrays. Whatever goes wrong with them is put down to the file."""
     if not path.is_file():
         raise ModelFileError(f"There is no model file {path}.")
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
+    with blaming(f"{path} is damaged, or is not a tatamu model", "Copy or train it again."):
+        try:
+            file: Any = safetensors.safe_open(path, "numpy")
+        except OSError as error:
+            raise ModelFileError(f"Cannot read {path}: {error}.") from None
+        with file:
             if (text := (file.metadata() or {}).get("tatamu")) is None:
                 raise ModelFileError(
                     f"{path} holds weights but no tatamu model. Build its network, and pass the"
                     " weights to load_state_dict."
                 )
             description = json.loads(text)
-            if (version := description["format"]) not in range(1, FORMAT + 1):
-                raise ModelFileError(f"{path} is in format {version!r}. Upgrade tatamu to open it.")
-            yield description, {name: file.get_tensor(name) for name in list(file.keys())}
-    except ModelFileError:
-        raise
-    except OSError as error:
-        raise ModelFileError(f"Cannot read {path}: {error}.") from None
-    except (
-        *(safetensors.SafetensorError, TatamuError, ValueError, TypeError),
-        *(LookupError, AttributeError, ArithmeticError, RecursionError),
-    ) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise ModelFileError(
-            f"{path} is damaged, or is not a tatamu model: {cause}. Copy or train it again."
-        ) from None
+            if (version := whole_number("format", description["format"])) > FORMAT:
+                raise ModelFileError(f"{path} is in format {version}. Upgrade tatamu to open it.")
+            arrays = {name: file.get_tensor(name) for name in list(file.keys())}
+        for name, array in arrays.items():
+            if array.dtype.kind != "f" and array.dtype != np.int8:
+                raise TypeError(f"{name} cannot be {array.dtype}")
+        if "checksum" in description:
+            stated = description.pop("checksum")
+            if stated != _checksum(description, arrays):
+                raise ValueError("its content does not match its checksum")
+        yield description, arrays
 
 
 def model_from(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> Model:
-    kinds = description["weights"]
+    steps, kinds = preprocessing_from(description["preprocessing"]), description["weights"]
     weights = {name: KINDS[kind](arrays[name]) for name, kind in kinds.items()}
     nodes: list[Node] = []
 
@@ -135,8 +160,9 @@ def model_from(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> M
     for entry in description["graph"]["nodes"]:
         match entry["op"]:
             case "input":
-                sides = (whole_number("a side", side, least=BATCH) for side in entry["shape"])
-                node = Node("input", (), tuple(sides))
+                node = Node("input", (), (BATCH, *steps.shape))
+                if tuples(entry["shape"]) != node.shape:
+                    raise ValueError("its network does not fit its preprocessing")
             case "constant":
                 node = constant(arrays[entry["name"]])
             case "weight":
@@ -145,30 +171,22 @@ def model_from(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> M
                     kinds[name].replace("levels", "buffer"), (), weights[name].shape, {"name": name}
                 )
             case op if op in OPS and OPS[op].samples:
-                node = OPS[op](*map(earlier, entry["inputs"]), **_tuples(entry["attrs"]))
+                node = OPS[op](*map(earlier, entry["inputs"]), **tuples(entry["attrs"]))
                 node = dataclasses.replace(node, path=entry["path"])
             case op:
                 raise ValueError(f"it has the operator {op!r}, which this tatamu lacks")
         check_size(node.shape)
+        _check_room(node, [steps.shape])
         nodes.append(node)
 
     inputs = tuple(node for node in nodes if node.op == "input")
     graph = Graph(inputs, tuple(map(earlier, description["graph"]["outputs"])))
     model = Model(
         GraphModule(graph, weights, bool(description["graph"]["fixed_size"])),
-        class_names(description["classes"]),
-        Preprocessing(**_tuples(description["preprocessing"])),
+        classes_from(description["classes"]),
+        steps,
         description.get("temperature", 1.0),
-        _tuples(description.get("views", ())),
+        tuples(description.get("views", ())),
     )
-    takes, gives = (BATCH, *model.preprocessing.shape), (BATCH, len(model.classes))
-    if [node.shape for node in (*inputs, *graph.outputs)] != [takes, gives]:
-        raise ValueError("its network does not fit its preprocessing and classes")
+    model.check_fits(graph, BATCH)
     return model
-
-
-def _tuples(value: Any) -> Any:
-    """JSON's lists as the tuples that they were."""
-    if isinstance(value, dict):
-        return {key: _tuples(item) for key, item in value.items()}
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value

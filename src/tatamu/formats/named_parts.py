@@ -8,11 +8,15 @@ from tatamu.nn.module import Module
 from tatamu.nn.tensor import Buffer, Parameter
 from tatamu.nn.weights import Weight
 
+DEEPEST = 100  # modules within modules
+
 
 class NamedParts(Module):
     """Holds "layer1.0.weight" as attributes, so `net.layer1.freeze()` and `state_dict` work."""
 
     def make_path(self, path: str) -> Module:
+        if path.count(".") >= DEEPEST:
+            raise ValueError(f"the name {path!r} has too many parts")
         module: Module = self
         for name in path.split(".") if path else []:
             if not isinstance(vars(module).get(name), Module):

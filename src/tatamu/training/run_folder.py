@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import errno
 import io
 import itertools
 import json
@@ -13,11 +14,12 @@ from typing import Any
 from tatamu.errors import TrainingError
 from tatamu.files import DRAFTS, save
 from tatamu.formats.model_file import save_model
-from tatamu.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
+from tatamu.training.checkpoint import Checkpoint, given_options, load_checkpoint, save_checkpoint
 from tatamu.training.loop import Epoch
 
 MODEL, CHECKPOINT = "model.safetensors", "checkpoint.safetensors"
 METRICS, SETTINGS, REPORT, LOCK = "metrics.csv", "settings.json", "report.html", ".tatamu.lock"
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def default_folder(parent: Path, name: str, resume: bool) -> Path:
@@ -30,7 +32,8 @@ def default_folder(parent: Path, name: str, resume: bool) -> Path:
 
 
 class RunFolder:
-    """Only one process at a time has it. A failed run that leaves no model gives it up again."""
+    """Only one process at a time has it. A failed run that leaves no model gives it up again,
+    unless all that it lacked was room on the disk."""
 
     def __init__(self, path: Path, resume: bool) -> None:
         self.path, self._resume = path, resume
@@ -63,8 +66,9 @@ class RunFolder:
             self._look_inside()
             try:
                 yield
-            except Exception:
-                if not (self.path / CHECKPOINT).exists() and not self.settings:
+            except Exception as error:
+                is_full = getattr(error.__context__, "errno", None) in DISK_FULL
+                if not (is_full or self.settings or (self.path / CHECKPOINT).exists()):
                     (self.path / SETTINGS).unlink(missing_ok=True)
                 raise
 
@@ -82,16 +86,16 @@ class RunFolder:
             self.checkpoint = load_checkpoint(self.path / CHECKPOINT)
             self.settings = self.checkpoint.settings
         elif self._resume and found == [SETTINGS]:
-            with suppress(ValueError, TypeError, KeyError):
+            with suppress(Exception):  # it may be damaged, or the user's own file of that name
                 stored = json.loads((self.path / SETTINGS).read_bytes())
-                self.settings = stored if isinstance(stored["given"], dict) else {}
+                self.settings = {"given": given_options(stored)}
         if found and not self.settings:
             can_resume = not self._resume and (CHECKPOINT in found or found == [SETTINGS])
             raise TrainingError(
                 f"{self.path} holds another run ({found[0]}). Choose another folder"
                 + (", or go on with that run: --resume." if can_resume else ", or delete that one.")
             )
-        if self.settings:
+        if self._resume:
             for draft in self.path.glob(DRAFTS):  # what a killed run was writing
                 draft.unlink()
 

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import fields
 
-from tatamu.data.examples import class_names
 from tatamu.data.preprocessing import Preprocessing
-from tatamu.errors import ModelFileError, TatamuError
+from tatamu.formats.checks import blaming, classes_from, preprocessing_from
 from tatamu.formats.model import Model
-from tatamu.nn import Module
+from tatamu.nn.module import Module, layer_graph
 
 
 def describe(model: Model) -> dict[str, str]:
@@ -32,12 +32,9 @@ def describe(model: Model) -> dict[str, str]:
 def as_model(network: Module, metadata: Mapping[str, str], source: object) -> Model | None:
     if "classes" not in metadata or "preprocessing" not in metadata:
         return None
-    try:
+    with blaming(f"{source} is damaged", "Export it again."):
         stated = json.loads(metadata["preprocessing"])
-        sequences = (tuple(stated[name]) for name in ("shape", "mean", "std"))
-        names = "white", "is_digit", "crop", "filter", "reduced_decoding"
-        others = {name: stated[name] for name in names}
-        steps = Preprocessing(*sequences, **others)  # type: ignore[arg-type]
-        return Model(network, class_names(json.loads(metadata["classes"])), steps)
-    except (TatamuError, ValueError, TypeError, KeyError) as error:
-        raise ModelFileError(f"{source} has damaged metadata ({error}). Export it again.") from None
+        steps = preprocessing_from({x.name: stated[x.name] for x in fields(Preprocessing)})
+        model = Model(network, classes_from(json.loads(metadata["classes"])), steps)
+        model.check_fits(layer_graph(network, (1, *steps.shape)).graph, 1)
+    return model

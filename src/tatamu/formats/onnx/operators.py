@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tatamu.errors import ShapeError
+from tatamu.formats.checks import check_room
 from tatamu.formats.onnx.shapes import OPEN, Setting, integers, sides_of
 from tatamu.nn import Tensor
 from tatamu.nn import functional as F
@@ -26,7 +27,6 @@ from tatamu.ops import (
     quantisation,
     slicing,
 )
-from tatamu.ops.record import check_size
 
 Ints: TypeAlias = Sequence[int]
 
@@ -335,9 +335,9 @@ def Unsqueeze(x: Tensor, axes: Setting) -> Result:
 
 
 @onnx_operator
-def Expand(x: Tensor, shape: Setting) -> Result:
+def Expand(x: Tensor, shape: Setting, *, room: int) -> Result:
     ones = np.broadcast_to(np.float32(1), integers(shape))
-    check_size(ones.shape)
+    check_room(ones.shape, [], room)
     return x * ones
 
 
@@ -388,7 +388,13 @@ def Gather(x: Tensor, indices: Setting, axis: int = 0) -> Result:
 
 @onnx_operator
 def Pad(
-    x: Any, pads: Setting, value: Setting = 0, axes: Setting = None, *, mode: str = "constant"
+    x: Any,
+    pads: Setting,
+    value: Setting = 0,
+    axes: Setting = None,
+    *,
+    mode: str = "constant",
+    room: int,
 ) -> Result:
     flat, amounts = integers(pads), [(0, 0)] * x.ndim
     for i, axis in enumerate(range(x.ndim) if axes is None else integers(axes)):
@@ -398,5 +404,6 @@ def Pad(
         amounts[axis] = max(0, before), max(0, after)
     mode, fill = {"edge": "replicate", "wrap": "circular"}.get(mode, mode), np.asarray(value).item()
     if isinstance(x, np.ndarray):
+        check_room(tuple(n + sum(pair) for n, pair in zip(x.shape, amounts, strict=True)), [], room)
         return np.pad(x, amounts, constant_values=fill)
     return apply(slicing.pad, x, pads=tuple(amounts), mode=mode, value=float(fill))

@@ -2,19 +2,21 @@
 
 import inspect
 from collections import ChainMap
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 
-from tatamu.errors import ModelFileError, ShapeError, TatamuError
+from tatamu.errors import ModelFileError, ShapeError
+from tatamu.formats.checks import blaming, cause_of, check_room, room_for
 from tatamu.formats.named_parts import NamedParts
 from tatamu.formats.onnx.operators import OPERATORS
-from tatamu.formats.onnx.shapes import evaluate, shape_array, unmarked
+from tatamu.formats.onnx.shapes import NEVER_FOLDED, evaluate, shape_array, unmarked
 from tatamu.formats.onnx.support import all_nodes, attributes, is_weight, lacks
+from tatamu.graph import Shape
 from tatamu.nn import Buffer, Parameter, Tensor
 from tatamu.nn.tensor import Operand, Result, node_of
 from tatamu.nn.tracing import Trace, current_trace
@@ -26,38 +28,29 @@ LEARNT = {"Conv": (1, 2), "Gemm": (1, 2), "MatMul": (1,), "BatchNormalization": 
 def read(path: Path) -> "OnnxModule":
     if not path.is_file():
         raise ModelFileError(f"There is no ONNX file {path}.")
-    try:
+    fix = "Copy or export it again, along with its .data file if it has one."
+    with blaming(f"{path} is damaged, or is not an ONNX file", fix):
+        if path.stat().st_size >= 2**31:
+            raise ValueError("it is past ONNX's limit of 2 GiB")
         # onnx itself refuses external data that lies outside the file's folder.
         model = onnx.load(path, format="protobuf")
         if not model.graph.output:
             raise ValueError("it holds no graph")
         return OnnxModule(model, str(path))
-    except TatamuError:
-        raise
-    except (
-        DecodeError,
-        onnx.checker.ValidationError,
-        OSError,
-        ValueError,
-        TypeError,
-        LookupError,
-    ) as error:
-        raise ModelFileError(
-            f"{path} is damaged, or is not an ONNX file: {str(error).splitlines()[0].rstrip('.')}."
-            " Copy or export it again, along with its .data file if it has one."
-        ) from None
 
 
 class OnnxModule(NamedParts):
     """`forward` walks the file's nodes. Weights keep their names wherever Python allows."""
 
     def __init__(self, model: onnx.ModelProto, source: str = "This ONNX graph") -> None:
-        graph = model.graph
+        graph, self._source = model.graph, source
         self._opset = next(
             (x.version for x in model.opset_import if x.domain in ("", "ai.onnx")), 0
         )
         if missing := lacks(graph, self._opset):
-            raise ModelFileError(f"{source} needs what tatamu lacks: {'; '.join(missing)}.")
+            raise ModelFileError(
+                f"{source} needs what tatamu lacks: {cause_of('; '.join(missing))}."
+            )
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
         stored = {tensor.name: tensor for tensor in graph.initializer}
         inputs = [end for end in graph.input if end.name not in stored]
@@ -97,51 +90,43 @@ class OnnxModule(NamedParts):
     def forward(self, *inputs: Operand) -> Result:
         if (trace := current_trace()) is None:
             return self(*inputs)
+        with _naming(self._source):
+            outputs = self._traced(inputs, trace)
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    def _traced(self, inputs: Sequence[Operand], trace: Trace) -> tuple[Tensor, ...]:
         names = [end.name for end in self._graph.input]
         if len(inputs) != len(names):
-            raise ShapeError(f"This network takes {len(names)} inputs, {names}, not {len(inputs)}.")
+            raise ShapeError(f"the network takes {len(names)} inputs, {names}, not {len(inputs)}.")
         values: dict[str, Any] = {
             name: self.weight_at(own) for name, own in self._weight_names.items()
         }
         for name, operand in zip(names, inputs, strict=True):
             node = node_of(operand, trace)
             values[name] = np.zeros(node.shape, np.float32) if 0 in node.shape else Tensor(node)
-        results = self._run(self._graph, values, trace)
-        outputs = tuple(Tensor(node_of(_plain(result), trace)) for result in results)
-        return outputs if len(outputs) > 1 else outputs[0]
+        results = self._run(self._graph, values, trace, room_for(_shape(values[x]) for x in names))
+        return tuple(Tensor(node_of(_plain(result), trace)) for result in results)
 
     def _run(
-        self, graph: onnx.GraphProto, values: MutableMapping[str, Any], trace: Trace
+        self, graph: onnx.GraphProto, values: MutableMapping[str, Any], trace: Trace, room: int
     ) -> list[Any]:
         values.update(
             {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
         )
         for node in filter(lambda node: any(node.output), graph.node):
             owners = (self._weight_names.get(name, "").rpartition(".")[0] for name in node.input)
-            try:
-                with trace.inside(self.part_at(next(filter(None, owners), ""))):
-                    results = self._node(node, values, trace)
-            except (
-                TatamuError,
-                ValueError,
-                TypeError,
-                LookupError,
-                ArithmeticError,
-                RuntimeError,
-            ) as error:
-                cause = f"its input {error} is missing." if isinstance(error, KeyError) else error
-                raise ShapeError(
-                    f"ONNX node {node.name or node.output[0]!r}, {node.op_type}: {cause}"
-                ) from None
+            with (
+                _naming(f"ONNX node {node.name or node.output[0]!r}, {node.op_type}"),
+                trace.inside(self.part_at(next(filter(None, owners), ""))),
+            ):
+                results = self._node(node, values, trace, room)
             values.update(zip(node.output, results, strict=False))
         if missing := [end.name for end in graph.output if end.name not in values]:
-            raise ModelFileError(
-                f"The ONNX graph is damaged: no node makes its output {missing[0]!r}."
-            )
+            raise ShapeError(f"no node makes the output {missing[0]!r}.")
         return [values[end.name] for end in graph.output]
 
     def _node(
-        self, node: onnx.NodeProto, values: MutableMapping[str, Any], trace: Trace
+        self, node: onnx.NodeProto, values: MutableMapping[str, Any], trace: Trace, room: int
     ) -> Sequence[Any]:
         inputs, given = {name: values[name] for name in node.input if name}, attributes(node)
         if node.op_type == "Shape":
@@ -150,9 +135,10 @@ class OnnxModule(NamedParts):
             return [onnx.numpy_helper.to_array(given["value"])]
         if node.op_type == "If":
             branch = given["then_branch" if values[node.input[0]].item() else "else_branch"]
-            return self._run(branch, ChainMap({}, values), trace)
-        if all(isinstance(value, np.ndarray) for value in inputs.values()):
-            return evaluate(node, inputs, self._opset)
+            return self._run(branch, ChainMap({}, values), trace, room)
+        is_known = all(isinstance(value, np.ndarray) for value in inputs.values())
+        if is_known and node.op_type not in NEVER_FOLDED:
+            return evaluate(node, inputs, self._opset, room)
 
         function = OPERATORS[node.op_type]
         parameters = inspect.signature(function).parameters
@@ -161,13 +147,32 @@ class OnnxModule(NamedParts):
             "opset": self._opset,
             "outputs": len(node.output),
             "example_batch": example_batch,
+            "room": room,
         }
         defaults = [parameter.default for parameter in parameters.values()]
         arguments = [inputs[name] if name else defaults[i] for i, name in enumerate(node.input)]
         result = function(
             *arguments, **given, **{k: v for k, v in context.items() if k in parameters}
         )
-        return result if isinstance(result, tuple) else [result]
+        results = result if isinstance(result, tuple) else [result]
+        for each in results:
+            check_room(_shape(each), map(_shape, inputs.values()), room)
+        return results
+
+
+@contextmanager
+def _naming(place: str) -> Iterator[None]:
+    """The file or the caller's input may be at fault, and either can make a node raise anything."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ShapeError(f"{place}: {cause_of(error)}.") from None
+
+
+def _shape(value: Any) -> Shape:
+    return value.node.shape if isinstance(value, Tensor) else value.shape
 
 
 def _plain(result: Any) -> Any:

@@ -5,12 +5,13 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 
-from tatamu.errors import ShapeError
+from tatamu.errors import ShapeError, whole_number
+from tatamu.formats.checks import check_room
 from tatamu.graph import BATCH, Array, Shape
 from tatamu.nn import Tensor
 from tatamu.nn.tracing import note_size_read
-from tatamu.ops.record import check_size
 
 Setting: TypeAlias = Annotated[Any, "known while tracing"]
 
@@ -29,7 +30,8 @@ MOVES = {
     "Squeeze",
     "Unsqueeze",
 }
-SIZE_IN = {"ConstantOfShape": 0, "Expand": 1}  # the input that holds the result's shape
+# ONNX's reference takes time and memory for these that their result's size does not show.
+NEVER_FOLDED = {"AveragePool", "Conv", "LRN", "LpPool", "MaxPool"}
 ONLY_ON_CONSTANTS = {
     "And",
     "Ceil",
@@ -71,7 +73,9 @@ def integers(setting: Any, may_be_open: bool = False) -> list[int]:
     return unmarked(np.asarray(setting, np.int64), may_be_open).ravel().tolist()
 
 
-def evaluate(node: onnx.NodeProto, inputs: Mapping[str, Array], opset: int) -> list[Array]:
+def evaluate(
+    node: onnx.NodeProto, inputs: Mapping[str, Array], opset: int, room: int
+) -> list[Array]:
     """A node whose inputs are all known, by ONNX's own reference."""
     from onnx.reference import ReferenceEvaluator
 
@@ -82,12 +86,19 @@ def evaluate(node: onnx.NodeProto, inputs: Mapping[str, Array], opset: int) -> l
         else []
     )
     inputs = {name: x if name in moved else unmarked(x) for name, x in inputs.items()}
-    if node.op_type in SIZE_IN:
-        check_size(tuple(side or 1 for side in inputs[node.input[SIZE_IN[node.op_type]]].tolist()))
-    takes, gives = (
-        [onnx.ValueInfoProto(name=name) for name in names if name]
-        for names in (inputs, node.output)
-    )
-    graph = onnx.helper.make_graph([node], "constant", takes, gives)
+    for attribute in node.attribute:
+        if attribute.name in ("num_outputs", "block_size"):  # which the reference allocates by
+            whole_number(attribute.name, attribute.i, least=0, most=2**12)
+    takes = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in inputs.items()
+    ]
+    gives = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+    settings = [numpy_helper.from_array(x, name) for name, x in inputs.items() if x.size <= 256]
+    graph = helper.make_graph([node], "constant", takes, gives, settings)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+    for end in onnx.shape_inference.infer_shapes(model, strict_mode=True).graph.output:
+        sides = tuple(side.dim_value or 1 for side in end.type.tensor_type.shape.dim)
+        check_room(sides, (x.shape for x in inputs.values()), room)
     with np.errstate(all="ignore"):
         return [np.asarray(x) for x in ReferenceEvaluator(graph, {"": opset}).run(None, inputs)]

@@ -11,7 +11,8 @@ from tatamu.formats.onnx.operators import OPERATORS, WINDOW_ATTRIBUTES, is_depth
 from tatamu.formats.onnx.shapes import ONLY_ON_CONSTANTS, Setting
 
 OPSETS = range(11, 30)
-CONTEXT = ("opset", "outputs", "example_batch")  # what an operator's function may ask for besides
+# What an operator's function may ask for besides its inputs and attributes.
+CONTEXT = ("opset", "outputs", "example_batch", "room")
 CHOICES = {
     "auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"),
     "mode": ("constant", "reflect", "edge", "wrap"),
