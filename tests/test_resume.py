@@ -2,18 +2,22 @@
 
 import csv
 import os
+import shutil
 import signal
+import stat
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+import safetensors.numpy
 from helpers import command, small_network, stop_at, stopped, write_photos
 
 import tatamu
 from tatamu import ModelFileError, SettingError, TrainingError
-from tatamu.training.run_folder import RunFolder
+from tatamu.training.run_folder import CHECKPOINT, RunFolder
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -87,6 +91,45 @@ def test_a_write_that_fails_halfway_leaves_the_last_checkpoint(photos, tmp_path,
         tatamu.fit(photos, out=folder, resume=True)
 
 
+class Killed(BaseException):
+    """Nothing catches it. The test puts back the folder as it was at that moment."""
+
+
+@pytest.mark.parametrize("is_killed", [False, True], ids=["full disk", "kill"])
+def test_no_save_is_a_bad_moment_to_stop(is_killed, digits, tmp_path, monkeypatch):
+    """The options are given again only if not even the first save was made."""
+    data, options = (digits.images[:100], digits.labels[:100]), {"epochs": 2, "seed": 7}
+    calls, stop, sync = 0, None, os.fsync
+
+    def failing_sync(descriptor):
+        nonlocal calls
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode) and not is_killed:
+            return sync(descriptor)
+        if (calls := calls + 1) != stop:
+            return None
+        if not is_killed:
+            raise OSError(28, "No space left on device")
+        shutil.copytree(tmp_path / "running", tmp_path / f"stopped-{stop}")
+        raise Killed
+
+    def train(folder, **options):
+        return tatamu.fit(data, out=folder, progress=False, threads=1, **options)
+
+    start = FIXTURES / "format-2-checkpoint.safetensors"
+    monkeypatch.setattr(os, "fsync", failing_sync)
+    train(tmp_path / "whole", model=start, **options)
+    assert calls == 9 * (1 + is_killed)  # the settings twice, three files an epoch, the report
+    for stop in range(1, calls + 1):
+        calls, folder = 0, tmp_path / f"stopped-{stop}"
+        with pytest.raises(Killed if is_killed else tatamu.TatamuError) as failure:
+            train(tmp_path / "running" if is_killed else folder, model=start, **options)
+        assert is_killed or f"Cannot write {folder}" in str(failure.value)
+        shutil.rmtree(tmp_path / "running", ignore_errors=True)
+        train(folder, resume=True, **({"model": start} | options if stop == 1 else {}))
+        assert outcome(folder) == outcome(tmp_path / "whole"), stop
+        assert (folder / "report.html").exists() and not list(folder.glob("*.part")), stop
+
+
 def test_a_diverged_run_keeps_its_last_good_model(photos, tmp_path, monkeypatch):
     stop_at(3, monkeypatch, failure=None)
     with pytest.raises(TrainingError, match=r"epoch 3.*lower learning rate"):
@@ -125,3 +168,38 @@ def test_a_model_in_format_1_still_opens(digits):
     classifier = tatamu.load(FIXTURES / "format-1.safetensors")
     assert classifier.evaluate("digits").accuracy == pytest.approx(0.912, abs=1e-3)
     assert classifier.predict(digits.images[0])[0].probability == pytest.approx(0.977665, abs=1e-5)
+
+
+def answers(classifier, digits):
+    return {answer.label: answer.probability for answer in classifier.predict(digits.images[:2])}
+
+
+def test_a_model_in_format_2_opens_whole(digits, tmp_path):
+    classifier = tatamu.load(path := FIXTURES / "format-2.safetensors")
+    assert answers(classifier, digits) == pytest.approx({"七": 0.406858, "二": 0.145533}, abs=1e-5)
+    assert (classifier.temperature, classifier.views) == (1.25, ((0, 0), (1, 0), (-1, 1)))
+    steps = classifier.preprocessing
+    assert (steps.is_digit, steps.crop, steps.filter) == (True, 0.875, "bicubic")
+    classifier.save(tmp_path / "again")
+    stored, again = map(safetensors.numpy.load_file, (path, tmp_path / "again"))
+    np.testing.assert_equal(again, stored)
+
+
+def test_a_checkpoint_in_format_2_opens_and_resumes(digits, tmp_path):
+    """It was stopped after two epochs of three. The last figures are those of an unbroken run."""
+    path = shutil.copy(FIXTURES / "format-2-checkpoint.safetensors", tmp_path / CHECKPOINT)
+    want = {"7": 0.936013, "1": 0.419305}
+    assert answers(tatamu.load(path), digits) == pytest.approx(want, abs=1e-5)
+    resumed = tatamu.fit((digits.images[:200], digits.labels[:200]), out=tmp_path, resume=True)
+    losses = [epoch.train_loss for epoch in resumed.history]
+    assert losses == pytest.approx([2.540508, 1.927720, 1.512529], abs=1e-4)
+    assert answers(resumed, digits) == pytest.approx({"7": 0.97625, "2": 0.345741}, abs=1e-3)
+    assert not resumed.network.norm.bias.data.any()  # which was frozen
+
+
+def test_a_checkpoint_of_a_later_format_is_refused_and_kept(tmp_path):
+    content = (FIXTURES / "format-2-checkpoint.safetensors").read_bytes()
+    (tmp_path / CHECKPOINT).write_bytes(later := content.replace(b'format\\": 2', b'format\\": 3'))
+    with pytest.raises(ModelFileError, match=f"{CHECKPOINT} is in format 3. Upgrade"):
+        tatamu.fit(out=tmp_path, resume=True)
+    assert (tmp_path / CHECKPOINT).read_bytes() == later
