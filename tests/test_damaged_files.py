@@ -361,7 +361,7 @@ g (float[N,2,3,4] x) => (float[N,K] y) <int64[1] one = {1}, int64[2] sides = {3,
 @pytest.mark.parametrize("damage", [damage_bytes, damage_protobuf])
 def test_onnx_graphs_that_compute_their_shapes(damage, tmp_path):
     def run(path):
-        tatamu.load_onnx(path)(np.ones((2, 2, 3, 4)))
+        tatamu.compile(tatamu.load_onnx(path), threads=1)(np.ones((2, 2, 3, 4)))
 
     originals = [onnx.parser.parse_model(SHAPE_ARITHMETIC).SerializeToString()]
     check_survives(tmp_path / "net.onnx", originals, damage, run)

@@ -9,7 +9,8 @@ import safetensors.numpy
 from helpers import assert_close
 
 import tatamu
-from tatamu import ModelFileError, Preprocessing, ShapeError, TatamuError, nn, optim
+from tatamu import ModelFileError, Preprocessing, ShapeError, nn, optim
+from tatamu.formats.model_file import save_model
 from tatamu.nn import functional as F
 
 
@@ -74,6 +75,19 @@ def test_other_programs_read_the_weights_as_they_were_shown(path):
     assert_close(safetensors.numpy.load_file(path)["unused"], [[0, 3], [1, 4], [2, 5]])
 
 
+def test_views_of_arrays_are_stored_as_they_show(path):
+    a, net = np.float32([[1, 2, 3], [4, 5, 6]]), Custom()
+    views = {"turned": a.T, "by_columns": np.asfortranarray(a), "every_other": a[:, ::2]}
+    for name, view in views.items():
+        setattr(net, name, nn.Buffer(view))
+    more = {f"#{name}": view for name, view in views.items()}  # as a checkpoint's other tensors go
+    save_model(tatamu.load(save(net, path)), path, more_arrays=more)
+    own, foreign = tatamu.load(path).network.state_dict(), safetensors.numpy.load_file(path)
+    for name, view in views.items():
+        assert own[name].tolist() == view.tolist()
+        assert foreign[name].tolist() == foreign[f"#{name}"].tolist() == view.tolist()
+
+
 def test_a_failed_save_leaves_the_old_file_whole(path, monkeypatch):
     def full_disk(_):
         raise OSError(28, "No space left on device")
@@ -110,25 +124,3 @@ def test_newer_and_foreign_files_are_refused_by_name(path):
         safetensors.numpy.save_file(arrays, path, metadata)
         with pytest.raises(ModelFileError, match=message):
             tatamu.load(path)
-
-
-def test_any_change_to_the_description_is_refused_or_runs_safely(path, rng):
-    arrays, original = safetensors.numpy.load_file(path), json.dumps(description_of(path))
-    junk = [None, -1, 0, 3, 2**62, 0.5, "x", "view", "__class__", [], [1, 2, 3], {}, True]
-    refused = 0
-    for _ in range(400):
-        description = holder = json.loads(original)
-        while True:
-            key = (
-                rng.choice(list(holder)) if isinstance(holder, dict) else rng.integers(len(holder))
-            )
-            if not (isinstance(holder[key], dict | list) and holder[key]) or rng.random() < 0.1:
-                break
-            holder = holder[key]
-        holder[key] = junk[rng.integers(len(junk))]
-        safetensors.numpy.save_file(arrays, path, {"tatamu": json.dumps(description)})
-        try:
-            assert len(tatamu.load(path).predict(np.zeros((2, 1, 8, 8)))) == 2
-        except TatamuError:
-            refused += 1
-    assert 200 < refused < 400

@@ -83,6 +83,15 @@ def test_same_padding_on_either_side(mode, stride, weights, want, parsed):
     assert_close(net(counting(1, 4), np.reshape(weights, (1, 1, 1, -1))).ravel(), want)
 
 
+def test_an_average_counts_padding_only_where_the_file_says_so(parsed, path):
+    x, pool = counting(4, 4), "AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)"
+    net = parsed(f"(float[1,1,4,4] x) => (float[1,1,2,2] y) {{y = {pool}}}")
+    assert_close(net(x).ravel(), [3.5, 5, 9.5, 11])
+    for ceil_mode, want in (False, [14 / 9, 10 / 3]), (True, [14 / 9, 10 / 3, 2]):
+        tatamu.save_onnx(nn.AvgPool2d(3, 2, 1, ceil_mode=ceil_mode), path, (1, 4, 4))
+        assert_close(in_runtime(path, x)[0][0, 0, 0], want)
+
+
 def test_an_even_lrn_looks_the_other_way_in_onnx(parsed, path):
     x = np.reshape([1.0, 2, 3], (1, 3, 1, 1))
     net = parsed(

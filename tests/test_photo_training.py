@@ -55,6 +55,15 @@ def test_fine_tuning_leaves_early_layers_and_statistics_alone(run, random_weight
     assert not any("running" in name for name in changed)
 
 
+def test_a_frozen_backbone_keeps_every_bit_while_a_new_head_is_fitted(tmp_path, rng):
+    network = fit(photos := write_photos(tmp_path, {"a": 20, "b": 15}, rng), epochs=1).network
+    before, head = network[:-1].freeze().state_dict(), tatamu.nn.Linear(8, 2, seed=2)
+    untrained, network = head.weight.data, tatamu.nn.Sequential(*network[:-1], head)
+    assert fit(photos, model=network, epochs=2).history[0].validation_accuracy is not None
+    np.testing.assert_equal(network[:-1].state_dict(), before)
+    assert (head.weight.data != untrained).any()
+
+
 def test_the_report_shows_what_is_amiss_and_keeps_names_as_text(run):
     page = (run[0] / "report.html").read_text()
     sections = dict(re.findall(r'<section id="(.*?)">(.*?)</section>', page, re.S))
@@ -118,19 +127,23 @@ def test_classes_are_matched_by_name(tmp_path, rng):
     assert classifier.classes == ("ash", "elm", whole)
     assert classifier.history[-1].validation_accuracy == 1
     assert classifier.evaluate(tmp_path).confusion.tolist() == [[0, 0, 0], [0, 4, 0], [0, 0, 4]]
+    (tmp_path / "val/ash").rmdir()
+    assert classifier.evaluate(tmp_path / "val").accuracy == 1
     write_photos(tmp_path, {"val/yew": 1}, rng)
     with pytest.raises(DataError, match="'yew', which the model does not know"):
         classifier.evaluate(tmp_path / "val")
 
 
-@pytest.mark.parametrize("counts", [{"a": 17, "b": 16}, {"a": 3, "b": 2}])
+@pytest.mark.parametrize(
+    "counts", [{"train/a": 17, "train/b": 16, "val/a": 1}, {"train/a": 3, "train/b": 2}]
+)
 def test_a_resnet_from_scratch_on_very_few_photos(counts, tmp_path, rng):
     photos = write_photos(tmp_path, counts, rng)
     options = {"pretrained": False, "size": 32, "batch_size": 16, "epochs": 2, "mirror": True}
     classifier = tatamu.fit(photos, "resnet18", progress=False, out=tmp_path / "run", **options)
     assert classifier.network.bn1.num_batches_tracked.data >= 2
     assert all(np.isfinite(array).all() for array in classifier.network.state_dict().values())
-    assert classifier.evaluate(photos).count == sum(counts.values())
+    assert classifier.evaluate(photos / "train").count == counts["train/a"] + counts["train/b"]
 
 
 def test_the_heads_second_opinions_are_those_of_fits_without_each_photo(rng):

@@ -7,14 +7,30 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tatamu import DataError, Preprocessing
+from tatamu import Classifier, DataError, Preprocessing, nn
 from tatamu.data.pictures import as_seen, open_picture
+from tatamu.data.sources import Dataset
 
 STEPS = Preprocessing((3, 12, 12), reduced_decoding=True)
 
 
 def seen(path):
     return np.asarray(as_seen(open_picture(path)), float)
+
+
+def on_every_path(path, steps=STEPS):
+    """The pixels that training and evaluation read from a folder, which prediction gets too."""
+    (folder := path.with_suffix("") / "class").mkdir(parents=True)
+    (folder / path.name).write_bytes(path.read_bytes())
+    (pixels,) = Dataset(folder.parent).read("train", steps).images[np.array([0])]
+    predicted = Classifier(nn.Flatten(), "ab", steps).preprocessed(path)
+    np.testing.assert_allclose(predicted * 255, pixels, atol=1e-3)
+    return pixels
+
+
+def test_thin_stripes_are_averaged_when_a_picture_shrinks(tmp_path):
+    Image.fromarray(np.tile(np.uint8([255, 0, 0, 0]), (64, 16))).save(path := tmp_path / "a.png")
+    assert np.abs(on_every_path(path, Preprocessing((1, 16, 16)))[0, 1:-1, 1:-1] - 64.0).max() <= 1
 
 
 @pytest.mark.parametrize(("orientation", "top"), [(6, 0), (8, 2)])
@@ -24,7 +40,7 @@ def test_exif_orientation(orientation, top, tmp_path):
     exif[0x0112] = orientation
     picture.save(path := tmp_path / "a.jpg", exif=exif)
     assert seen(path).shape == (48, 16, 3)
-    for pixels in STEPS.pixels_of_file(path), STEPS.pixels_of(Image.open(path)):
+    for pixels in on_every_path(path), STEPS.pixels_of(Image.open(path)):
         assert (pixels[:, 1, 6].argmax(), pixels[:, -2, 6].argmax()) == (top, 2 - top)
 
 
@@ -40,6 +56,8 @@ def test_deep_cmyk_palette_and_transparent_pictures(tmp_path):
         picture.save(tmp_path / name)
         assert seen(tmp_path / name).shape == (1, 3, 3)
         assert np.abs(seen(tmp_path / name) - want).max() <= 3
+        pixels = on_every_path(tmp_path / name, Preprocessing((3, 1, 3)))
+        assert (pixels.transpose(1, 2, 0) == seen(tmp_path / name)).all()
 
 
 @pytest.mark.filterwarnings("ignore:::PIL.TiffImagePlugin")

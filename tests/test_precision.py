@@ -120,6 +120,7 @@ def test_bytes_never_saturate(device):
     (scale,) = set(smaller.weight_scales.data)
     sums = tatamu.compile(smaller, "int8", device=device)(x) / scale * 255
     np.testing.assert_allclose(sums, 2_072_640, rtol=1e-6)
+    np.testing.assert_allclose(sums * scale / 255, 64, rtol=0.01)
 
 
 @every_target

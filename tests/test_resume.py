@@ -17,6 +17,7 @@ from helpers import command, small_network, stop_at, stopped, write_photos
 
 import tatamu
 from tatamu import ModelFileError, SettingError, TrainingError
+from tatamu.training.loop import Trainer
 from tatamu.training.run_folder import CHECKPOINT, RunFolder
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -58,6 +59,23 @@ def test_a_module_is_resumed_in_place(photos, tmp_path, monkeypatch):
     resumed = tatamu.fit(photos, network := small_network(), out=folder, resume=True)
     assert resumed.network is network
     assert resumed.predict(photos) == whole.predict(photos)
+
+
+def test_every_epoch_has_an_order_of_its_own_also_after_resuming(digits, tmp_path, monkeypatch):
+    orders, inputs = [], Trainer._inputs
+
+    def noting(self, batches, *rest):
+        orders.append(tuple(np.concatenate(batches)))
+        return inputs(self, batches, *rest)
+
+    monkeypatch.setattr(Trainer, "_inputs", noting)
+    data, start = (
+        (digits.images[:100], digits.labels[:100]),
+        FIXTURES / "format-2-checkpoint.safetensors",
+    )
+    stopped(data, tmp_path, 3, monkeypatch, model=start, epochs=4)
+    tatamu.fit(data, out=tmp_path, resume=True)
+    assert [orders.index(order) for order in orders] == [0, 1, 2, 2, 4]
 
 
 def test_kills_at_any_moment(tmp_path, rng):

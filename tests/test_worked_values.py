@@ -5,6 +5,7 @@ import operator
 
 import numpy as np
 import pytest
+from guarded import guard_every_buffer
 from helpers import assert_close, counting, every_device, image
 
 import tatamu
@@ -26,11 +27,15 @@ class Function(nn.Module):
 
 
 def run(function, device, *arrays):
-    return tatamu.compile(Function(function), device=device)(*arrays)
+    one, many = (tatamu.compile(Function(function), device=device, threads=n) for n in (1, 3))
+    np.testing.assert_array_equal(result := one(*arrays), many(*arrays))
+    return result
 
 
 def gradient(function, device, x):
-    return tatamu.grad(lambda x: function(x).sum(), device=device)(x)
+    one, many = (tatamu.grad(lambda x: function(x).sum(), device=device, threads=n) for n in (1, 3))
+    np.testing.assert_array_equal(result := one(x), many(x))
+    return result
 
 
 def test_convolution(device):
@@ -83,7 +88,8 @@ def test_nan_survives_max_pool_and_relu(device, channels):
 
 
 @any_channels
-def test_max_pool_of_minus_infinity_and_of_negatives(device, channels):
+def test_max_pool_of_minus_infinity_and_of_negatives(device, channels, monkeypatch):
+    guard_every_buffer(monkeypatch, at_end=False)  # a winner of -1 would write before the start
     x = image(np.full((2, 2), -np.inf), channels)
     assert_close(run(nn.MaxPool2d(2), device, x), image([[-np.inf]], channels))
     assert_close(gradient(nn.MaxPool2d(2), device, x), image([[1, 0], [0, 0]], channels))
@@ -100,25 +106,28 @@ def test_the_first_maximum_gets_the_gradient_and_overlaps_add_up(device, channel
     assert_close(shared, image([[0, 2, 0], [0, 0, 0]], channels))
 
 
-def test_same_padding_puts_the_odd_cell_at_the_end(device):
+@any_channels
+def test_same_padding_puts_the_odd_cell_at_the_end(device, channels):
     def same(stride):
         return lambda x, w: F.conv2d(x, w, stride=stride, padding="same")
 
-    assert_close(run(same(1), device, counting(1, 4), image([[1, 10]])), image([[21, 32, 43, 4]]))
-    assert_close(run(same(2), device, counting(1, 4), image([[1, 10, 100]])), image([[321, 43]]))
+    for stride, weights, want in (1, [1, 10], [21, 32, 43, 4]), (2, [1, 10, 100], [321, 43]):
+        got = run(same(stride), device, counting(1, 4, channels), image([weights], channels))
+        assert_close(got / channels, image([want]))
 
 
-def test_numpy_views_mean_what_they_show(device):
-    a = counting(2, 3)
-    weights = image([[10, 0, 1]])[..., ::-2]
+@any_channels
+def test_numpy_views_mean_what_they_show(device, channels):
+    a = counting(2, 3, channels)
+    weights = image([[10, 0, 1]], channels)[..., ::-2]
     for view, want in [
         (a[..., ::-1], [[23, 12], [56, 45]]),
         (a.transpose(0, 1, 3, 2), [[41], [52], [63]]),
         (np.asfortranarray(a), [[21, 32], [54, 65]]),
         (a[..., ::2], [[31], [64]]),
     ]:
-        assert_close(run(F.conv2d, device, view, weights), image(want))
-    assert_close(a, counting(2, 3))
+        assert_close(run(F.conv2d, device, view, weights) / channels, image(want))
+    assert_close(a, counting(2, 3, channels))
 
 
 @pytest.mark.parametrize(
