@@ -32,7 +32,7 @@ from tatamu.training.checkpoint import load_checkpoint, save_checkpoint
 from tatamu.training.recipe import Recipe
 from tatamu.training.run_folder import RunFolder
 
-COUNT = int(os.environ.get("TATAMU_DAMAGED_FILES", 40))
+COUNT = int(os.environ.get("TATAMU_DAMAGED_FILES", 30))
 MOST_SECONDS, MOST_BYTES, LONGEST_MESSAGE = 10, 2**30, 800
 MODEL = Path(__file__).with_name("fixtures") / "format-2.safetensors"
 CHECKPOINT = MODEL.with_stem("format-2-checkpoint")

@@ -135,7 +135,7 @@ def test_classes_are_matched_by_name(tmp_path, rng):
 
 
 @pytest.mark.parametrize(
-    "counts", [{"train/a": 17, "train/b": 16, "val/a": 1}, {"train/a": 3, "train/b": 2}]
+    "counts", [{"train/a": 17, "train/b": 16, "val/a": 4}, {"train/a": 3, "train/b": 2}]
 )
 def test_a_resnet_from_scratch_on_very_few_photos(counts, tmp_path, rng):
     photos = write_photos(tmp_path, counts, rng)
