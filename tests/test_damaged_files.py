@@ -43,7 +43,9 @@ WORDS = ["", "x", "1", "same", "input", "weight", "__class__", "\0", "a." * 30_0
 OTHER = [None, True, False, 10**400, "\ud800", [], [[]], [1, 2, 3], [1] * 100, {}, {"a": 1}]
 
 # Damaged weights are still numbers, so they may overflow.
-pytestmark = pytest.mark.filterwarnings("ignore:::tatamu.training.calibration", "ignore:Ignoring")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:::tatamu.training.calibration", "ignore:overflow encountered in cast"
+)
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,7 @@ from helpers import command, small_network, stop_at, stopped, write_photos
 
 import tatamu
 from tatamu import ModelFileError, SettingError, TrainingError
-from tatamu.training.loop import Trainer
+from tatamu.nn.step import Step
 from tatamu.training.run_folder import CHECKPOINT, RunFolder
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -62,13 +62,13 @@ def test_a_module_is_resumed_in_place(photos, tmp_path, monkeypatch):
 
 
 def test_every_epoch_has_an_order_of_its_own_also_after_resuming(digits, tmp_path, monkeypatch):
-    orders, inputs = [], Trainer._inputs
+    orders, step = [], Step.__call__
 
-    def noting(self, batches, *rest):
-        orders.append(tuple(np.concatenate(batches)))
-        return inputs(self, batches, *rest)
+    def noting(self, x, labels, **options):
+        orders.append(tuple(labels))  # one batch holds the whole epoch
+        return step(self, x, labels, **options)
 
-    monkeypatch.setattr(Trainer, "_inputs", noting)
+    monkeypatch.setattr(Step, "__call__", noting)
     data, start = (
         (digits.images[:100], digits.labels[:100]),
         FIXTURES / "format-2-checkpoint.safetensors",
