@@ -176,7 +176,7 @@ def _mend_the_interpreter(monkeypatch, cuda):
         return np.where(np.isnan(data), 0x7FFF, rounded).astype(np.uint16)
 
     def check(pointers, mask):
-        if (used := pointers.data[np.broadcast_to(mask.data, pointers.data.shape)]).size:
+        if (used := pointers.data[np.broadcast_to(mask.data != 0, pointers.data.shape)]).size:
             assert cuda.memory_at(int(used.min())) is cuda.memory_at(int(used.max())) is not None
 
     def wide_dot(self, a, b, *rest):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TARGETS, assert_close, command, python, write_photos
+from helpers import TARGETS, assert_close, command, python, python_blocks, write_photos
 
 from tatamu.backends import cores
 from tatamu.cluster import Cluster
@@ -182,6 +182,11 @@ def test_the_commands_say_everything_once(runs, tmp_path):
     assert refused.returncode == 1
     assert len(refused.stderr.splitlines()) == 1
     assert "holds another run" in refused.stderr
+
+
+def test_the_manuals_script_runs(tmp_path):
+    (tmp_path / "script.py").write_text("\n".join(python_blocks("docs/clusters.md")))
+    assert float(succeeded(mpiexec(2, "script.py", cwd=tmp_path)).stdout) > 0.8
 
 
 def test_without_mpi_nothing_is_trained(tmp_path):

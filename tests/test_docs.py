@@ -4,10 +4,13 @@ import re
 from pathlib import Path
 
 import pytest
-from helpers import python, python_blocks
+from helpers import assert_close, python, python_blocks
+from test_ops import make_case
 
 import tatamu
+from tatamu.backends.cpu.kernels.rules import RULES
 from tatamu.models import ARCHITECTURES
+from tatamu.ops import OPS
 
 ROOT = Path(__file__).parents[1]
 
@@ -17,6 +20,24 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
     blocks = python_blocks("docs/python.md")
     exec("\n".join(blocks), names := {})
     assert names["by_name"].keys() == names["exact"].keys() >= {"gain"}
+
+
+def test_the_pytorch_page_runs():
+    exec("\n".join(python_blocks("docs/pytorch.md")), names := {})
+    assert (names["theirs"][0].weight.detach().numpy() == names["net"][0].weight.data).all()
+
+
+def test_the_operators_that_the_guide_adds_work(monkeypatch, rng):
+    monkeypatch.setattr("tatamu.ops.record.OPS", added := {})
+    exec("\n".join(python_blocks("CONTRIBUTING.md")), names := {})
+    monkeypatch.undo()
+    monkeypatch.setitem(RULES, "upsample", names["upsample_rule"])
+    for name, op in added.items():
+        monkeypatch.setitem(OPS, name, op)
+        case = make_case(op, op.samples[0], rng)
+        for got, want in zip(case.run("cpu"), case.run("reference"), strict=True):
+            assert_close(got, want)
+    assert names["upsample_nearest"]([[[[1, 2]]]], 2).tolist() == [[[[1, 1, 2, 2]] * 2]]
 
 
 def test_the_networks_page_has_every_parameter_count():

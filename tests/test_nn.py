@@ -217,3 +217,15 @@ def test_indexing_and_comparing_as_in_numpy(function, rng):
     net, x = nn.Module(), rng.standard_normal((3, 5, 4, 6)).astype("f")
     net.forward = function
     assert_close(net(x), function(x))
+
+
+@pytest.mark.parametrize("layer", [lambda x: x.tanh(), lambda x: x + x * x * -0.01])
+def test_a_very_long_chain_of_elementwise_operators(layer, rng):
+    class Chain(nn.Module):
+        def forward(self, x):
+            for _ in range(300):
+                x = layer(x)
+            return x
+
+    x = rng.random((1, 5), np.float32)
+    assert_close(Chain()(x), tatamu.compile(Chain(), device="reference")(x), 1e-4)

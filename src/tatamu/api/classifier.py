@@ -1,21 +1,19 @@
 """A network, its class names and its preprocessing, ready to use."""
 
-import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, astuple, dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
+from tatamu.api.predicting import OnError, Prediction, prepared_batches, refuse, shared_out
 from tatamu.backends import Engine
-from tatamu.cluster import ALONE, Cluster, world
-from tatamu.data.examples import as_images, class_names, some
-from tatamu.data.folders import picture_files
+from tatamu.cluster import ALONE, world
+from tatamu.data.examples import class_names, some
 from tatamu.data.preprocessing import Preprocessing
 from tatamu.data.sources import Dataset, Source
-from tatamu.data.workers import in_batches, map_batches
 from tatamu.errors import DataError, SettingError, ShapeError, whole_number
 from tatamu.formats.model import Model, Views
 from tatamu.formats.model_file import save_model
@@ -27,41 +25,14 @@ from tatamu.progress import Reporter
 from tatamu.training.calibration import probabilities
 from tatamu.training.loop import Epoch
 from tatamu.training.metrics import Evaluation
-from tatamu.training.scoring import Scorer, batch_size_for
+from tatamu.training.scoring import Scorer
 
 if TYPE_CHECKING:
     from tatamu.explain.grad_cam import Explanation, GradCam
 
 PathLike: TypeAlias = str | os.PathLike[str]
-OnError: TypeAlias = Callable[[DataError], None]
 
-UNSURE = "unsure"
 SHOWN_SIDE = 448
-ROUND = 8  # batches for each rank, between two meetings of the ranks
-
-
-@dataclass(frozen=True)
-class Prediction:
-    label: str  # "unsure" if the best class is less probable than was asked for
-    probability: float  # of the best class
-    top: tuple[tuple[str, float], ...]  # (label, probability), most probable first
-    path: str | None = None
-    is_sure: bool = True
-
-
-def _raise(error: DataError) -> None:
-    raise error
-
-
-def _is_numbers(images: Any) -> bool:
-    return isinstance(images, np.ndarray) and images.dtype.kind in "biuf"
-
-
-def _expanded(images: Any) -> Iterator[Any]:
-    """One image after another, with each folder's files in its place."""
-    is_many = isinstance(images, Iterable) and not isinstance(images, str | bytes)
-    for image in images if is_many else [images]:
-        yield from picture_files(Path(image)) if isinstance(image, str | os.PathLike) else [image]
 
 
 class Classifier(Model):
@@ -120,47 +91,22 @@ class Classifier(Model):
         top = whole_number("top", top)
         if not 0 <= min_confidence <= 1:
             raise SettingError(f"min_confidence must be from 0 to 1, not {min_confidence}.")
-        if together and world().size > 1:
-            alone = functools.partial(self.predict_each, top=top, min_confidence=min_confidence)
-            yield from self._predict_together(images, alone, on_error or _raise, world())
-            return
-        for paths, batch in self._batches(images, on_error or _raise):
-            chances = probabilities(self._checked(self.scorer.of_batch(batch)), self.temperature)
-            ranks = np.argsort(-chances, axis=1, kind="stable")[:, :top]
-            best = np.take_along_axis(chances, ranks, axis=1)
-            for path, numbers, values in zip(paths, ranks.tolist(), best.tolist(), strict=True):
-                ranked = tuple(zip(map(self.classes.__getitem__, numbers), values, strict=True))
-                is_sure = not values[0] < min_confidence
-                yield Prediction(
-                    ranked[0][0] if is_sure else UNSURE, values[0], ranked, path, is_sure
+        steps, on_error = self.preprocessing, on_error or refuse
+
+        def alone(images: Any, on_error: OnError) -> Iterator[Prediction]:
+            for paths, batch in prepared_batches(images, steps, self.engine.cores, on_error):
+                chances = probabilities(
+                    self._checked(self.scorer.of_batch(batch)), self.temperature
                 )
+                ranks = np.argsort(-chances, axis=1, kind="stable")[:, :top]
+                best = np.take_along_axis(chances, ranks, axis=1)
+                for path, numbers, values in zip(paths, ranks.tolist(), best.tolist(), strict=True):
+                    labels = map(self.classes.__getitem__, numbers)
+                    yield Prediction.of(zip(labels, values, strict=True), path, min_confidence)
 
-    def _predict_together(
-        self,
-        images: Any,
-        alone: Callable[..., Iterator[Prediction]],
-        on_error: OnError,
-        cluster: Cluster,
-    ) -> Iterator[Prediction]:
-        with cluster.failing_together():
-            items = self._as_batch(images) if _is_numbers(images) else [*_expanded(images)]
-            cluster.agree("pictures", lambda: [x if isinstance(x, Path) else 0 for x in items])
-        size = ROUND * batch_size_for(self.preprocessing) * cluster.size
-        for numbers in in_batches(range(len(items)), size):
-            errors: list[DataError] = []
-            with cluster.failing_together():
-                own = items[numbers[0] : numbers[-1] + 1][cluster.part(len(numbers))]
-                results = [*map(astuple, alone(own, on_error=errors.append))]
-                parts = cluster.gather_json([results, [*map(str, errors)]])
-            for results, causes in parts:
-                for cause in causes:
-                    on_error(DataError(cause))
-                for label, probability, ranked, *rest in results:
-                    yield Prediction(label, probability, tuple(map(tuple, ranked)), *rest)
-
-    def _as_batch(self, images: Array) -> Array:
-        is_one = images.ndim == 2 or images.shape == self.preprocessing.shape
-        return as_images(images[None] if is_one else images)
+        if together and world().size > 1:
+            return shared_out(images, steps, alone, on_error, world())
+        return alone(images, on_error)
 
     def _checked(self, scores: Array) -> Array:
         if scores.shape[1] != len(self.classes):
@@ -169,49 +115,9 @@ class Classifier(Model):
             )
         return scores
 
-    def _batches(
-        self, images: Any, on_error: OnError = _raise
-    ) -> Iterator[tuple[Sequence[str | None], Array]]:
-        """What `predict` gives the network: each batch's paths, and its preprocessed images."""
-        steps, size = self.preprocessing, batch_size_for(self.preprocessing)
-        if _is_numbers(images):
-            images = self._as_batch(images)
-            white = steps.white_of(images)
-            for batch in np.array_split(images, len(images) // size or 1) if len(images) else []:
-                yield [None] * len(batch), steps.standardise(batch, white)
-            return
-
-        def prepare(image: Path | Array) -> tuple[str | None, Array] | DataError:
-            if not isinstance(image, Path):
-                return None, image
-            try:
-                return str(image), steps.standardise(steps.pixels_of_file(image), 255)
-            except DataError as error:
-                return error
-
-        singles = self._one_by_one(_expanded(images))
-        for results in map_batches(prepare, in_batches(singles, size), self.engine.cores):
-            for error in (result for result in results if isinstance(result, DataError)):
-                on_error(error)
-            if ready := [result for result in results if not isinstance(result, DataError)]:
-                yield [path for path, _ in ready], np.stack([array for _, array in ready])
-
-    def _one_by_one(self, images: Iterable[Any]) -> Iterator[Path | Array]:
-        """Files are left to be decoded in parallel. The caller's own objects stay on its thread."""
-        from PIL import Image
-
-        for image in images:
-            if isinstance(image, Image.Image):
-                yield self.preprocessing.from_picture(image)
-            elif isinstance(image, Path):
-                self.preprocessing.check_takes_pictures()
-                yield image
-            else:
-                yield self.preprocessing.from_arrays(as_images([image]))[0]
-
     def preprocessed(self, image: Any) -> Array:
         """One image as the network gets it, (C, H, W)."""
-        for _, batch in self._batches(image):
+        for _, batch in prepared_batches(image, self.preprocessing, 1):
             if len(batch) > 1:
                 raise DataError("Expected one image, but got several.")
             return batch[0]

@@ -45,7 +45,8 @@ class Preprocessing:
                 raise SettingError(f"{name} needs one number, or one a channel, not {values}.")
         if min(self.std) <= 0 or self.white not in (1, 255, None):
             raise SettingError("std must be above 0, and white must be 1, 255 or None.")
-        if self.filter not in ("bilinear", "bicubic") or not 0.1 <= (self.crop or 1) <= 1:
+        is_sane = self.crop is None or 0.1 <= self.crop <= 1
+        if self.filter not in ("bilinear", "bicubic") or not is_sane:
             raise SettingError('filter must be "bilinear" or "bicubic", and crop None or 0.1 to 1.')
 
     @classmethod

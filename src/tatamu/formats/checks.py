@@ -69,8 +69,8 @@ def classes_from(names: Any) -> tuple[str, ...]:
 
 def preprocessing_from(values: Mapping[str, Any]) -> Preprocessing:
     steps = Preprocessing(**values | fields_for(Preprocessing, values))  # type: ignore[operator]
-    if steps.crop == 0 or min(steps.std) < 1e-30 or max(map(abs, steps.mean + steps.std)) > 1e30:
-        raise ValueError("its crop, mean or std is out of range")
+    if min(steps.std) < 1e-30 or max(map(abs, steps.mean + steps.std)) > 1e30:
+        raise ValueError("its mean or std is out of range")
     return steps
 
 

@@ -34,10 +34,8 @@ class Model:
     def check_fits(self, graph: Graph, batch: int) -> None:
         """For its network's graph, as a file gave it."""
         takes, gives = (batch, *self.preprocessing.shape), (batch, len(self.classes))
-        if [[x.shape for x in ends] for ends in (graph.inputs, graph.outputs)] != [
-            [takes],
-            [gives],
-        ]:
+        found = [[x.shape for x in ends] for ends in (graph.inputs, graph.outputs)]
+        if found != [[takes], [gives]]:
             raise ShapeError("its network does not fit its preprocessing and classes")
 
 

@@ -13,7 +13,8 @@ from tatamu.graph import BATCH, Graph, Node, size_of
 from tatamu.ops import Kind
 from tatamu.ops.elementwise import copy
 
-DEEPEST_INLINING = 32  # bounds the size of a kernel, and the recursion that generates it
+# These bound the size of a kernel, and the recursion that generates it.
+DEEPEST_INLINING, LONGEST_CHAIN = 32, 96
 CHEAP = ("sub", "greater")  # on one stored input, quicker to compute again than to load
 
 
@@ -88,6 +89,7 @@ class _Schedule:
         self.updates = graph.updates
         self.replaced = {value: weight for weight, value in graph.updates.items()}
         self.groups: list[Group] = []
+        self.chains: dict[Node, int] = {}  # the most operators on a way to it, within its group
         # For each node, numbers of groups.
         self.made_in: dict[Node, int] = {}
         self.last_read_in: dict[Node, int] = {}
@@ -102,8 +104,11 @@ class _Schedule:
         awaited = [self.made_in.get(x, -1) for x, _ in reads if x not in fixed or node in fixed]
         # Two sums over the same values share one pass through them.
         place = max([-1, *awaited, *(self.summed_in.get(x, -1) for x in summed)])
-        if place < 0 or not self._may_join(node, reads, place):
-            place = len(self.groups)
+        own = 1 + max((self.inlined.get(source, 0) for source in node.inputs), default=0)
+        earlier = (self.chains[x] for x, _ in reads if self.made_in.get(x) == place)
+        self.chains[node] = own + max(earlier, default=0)
+        if place < 0 or self.chains[node] > LONGEST_CHAIN or not self._may_join(node, reads, place):
+            place, self.chains[node] = len(self.groups), own
             self.groups.append(Group())
 
         group = self.groups[place]
@@ -147,7 +152,8 @@ class _Schedule:
         return self.machine.kind(node) is Kind.WINDOW or any(map(self._has_window, sources))
 
 
-def _inlined(graph: Graph, machine: Machine) -> set[Node]:
+def _inlined(graph: Graph, machine: Machine) -> dict[Node, int]:
+    """With the depth of each."""
     kind = machine.kind
     # New weights are complete before the first is written, since one may need another's old value.
     results = {*graph.outputs, *(n for new in graph.updates.values() for n in (new, *new.inputs))}
@@ -180,7 +186,7 @@ def _inlined(graph: Graph, machine: Machine) -> set[Node]:
             or (kind(readers[0]) is Kind.ELEMENTWISE and machine.same_loops(node, readers[0]))
         ):
             depths[node] = depth
-    return set(depths)
+    return depths
 
 
 def is_normalised_activation(node: Node) -> bool:
