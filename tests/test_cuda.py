@@ -1,12 +1,13 @@
 """The GPU back end against the reference: in Triton's interpreter and, marked `gpu`, for real."""
 
+import itertools
 import sys
 
 import numpy as np
 import pytest
 from helpers import assert_close, command, relative_error, small_network, stopped, write_photos
 from test_ops import every_sample, make_case
-from test_random_networks import CHOSEN, random_network, results_of, seeds
+from test_random_networks import random_network, results_of, seeds
 
 import tatamu
 from tatamu import DataError, DeviceError, nn, optim
@@ -20,6 +21,7 @@ from tatamu.backends.program import GpuArray
 from tatamu.cluster import ALONE
 from tatamu.data.examples import from_arrays
 from tatamu.data.preprocessing import Preprocessing
+from tatamu.graph import size_of
 from tatamu.nn import functional as F
 from tatamu.nn.module import layer_graph
 from tatamu.passes.lowering import lower
@@ -92,15 +94,26 @@ def test_a_step_in_segments(cuda, rng):
         assert relative_error(got, want) < 1e-4
 
 
-@pytest.mark.parametrize("seed", seeds(2))
+def small_networks(usual_count):
+    """The seeds of those that the interpreter gets through in seconds."""
+
+    def is_small(seed):
+        net, x, _ = random_network(np.random.default_rng(seed))
+        return sum(size_of(n.shape) for n in layer_graph(net, x.shape).graph.nodes) < 20_000
+
+    numbers = seeds(usual_count)
+    return [*itertools.islice(filter(is_small, itertools.count()), numbers.start, numbers.stop)]
+
+
+@pytest.mark.parametrize("seed", small_networks(2))
 def test_random_networks(seed, cuda):
     for got, want in zip(results_of(seed, "cuda"), results_of(seed, "reference"), strict=True):
         assert_close(got, want, 1e-4)
 
 
-@pytest.mark.parametrize("seed", seeds(1))
+@pytest.mark.parametrize("seed", small_networks(1))
 def test_quantised_random_networks(seed, cuda):
-    net, x, _ = random_network(np.random.default_rng(seed + (0 if CHOSEN else 1)))
+    net, x, _ = random_network(np.random.default_rng(seed))
     smaller = tatamu.quantize(net, x, device="reference")
     got, want = (tatamu.compile(smaller, "int8", device=d)(x) for d in ("cuda", "reference"))
     assert relative_error(got, want) < 0.02

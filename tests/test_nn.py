@@ -229,3 +229,15 @@ def test_a_very_long_chain_of_elementwise_operators(layer, rng):
 
     x = rng.random((1, 5), np.float32)
     assert_close(Chain()(x), tatamu.compile(Chain(), device="reference")(x), 1e-4)
+
+
+def test_a_gradient_is_compiled_again_only_when_what_it_computes_has_changed(monkeypatch):
+    builds, build = [], Engine.build
+    monkeypatch.setattr(Engine, "build", lambda *args: builds.append(1) or build(*args))
+    layer, factor, x = nn.Linear(2, 1), np.array([3.0]), np.ones((1, 2))
+    slopes = tatamu.grad(lambda x: (layer(x).square() * factor).sum(), wrt=layer)
+    for value, factor[0], expected_builds in (1, 3, 1), (2, 3, 1), (2, 5, 2):
+        layer.load_state_dict({"weight": [[value, 0]], "bias": [0]})
+        assert (slopes(x)["bias"].item(), len(builds)) == (2 * value * factor[0], expected_builds)
+    layer.bias.frozen = True
+    assert slopes(x).keys() == {"weight"}

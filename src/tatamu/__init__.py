@@ -16,7 +16,8 @@ from tatamu.errors import (
 )
 from tatamu.formats.onnx import load_onnx, save_onnx
 from tatamu.models import create_model
-from tatamu.nn.transforms import compile, compile_step, grad
+from tatamu.nn.compiling import compile, compile_step
+from tatamu.nn.gradients import grad
 from tatamu.training.metrics import Evaluation
 
 __version__ = "0.2.0"

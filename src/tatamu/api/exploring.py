@@ -51,7 +51,7 @@ def explore(
     engine, reporter = Engine(device, precision, threads), Reporter(progress)
     title = Path(model).name if isinstance(model, str | os.PathLike) else type(model).__name__
     if model is None:
-        model, title = fit(threads=threads, progress=False), "LeNet-5"
+        model, title = fit(threads=threads, progress=False, together=False), "LeNet-5"
         data = SHIPPED if data is None else data
     opened, notes = _opened(model, image, size, weights)
     if "guessed" in notes:

@@ -10,7 +10,7 @@ from typing import Any
 from tatamu.api.classifier import Classifier, PathLike
 from tatamu.api.starting import Start
 from tatamu.backends import Engine
-from tatamu.cluster import world
+from tatamu.cluster import ALONE, world
 from tatamu.data.examples import Examples, some
 from tatamu.data.sources import SHIPPED, Dataset, Source
 from tatamu.data.splitting import Division, divide
@@ -46,6 +46,7 @@ def fit(
     out: PathLike | None = None,
     resume: bool = False,
     progress: bool = True,
+    together: bool = True,
 ) -> Classifier:
     """Trains on the data's training split. Its test split is not even read.
 
@@ -55,7 +56,7 @@ def fit(
     `classes` names labels 0, 1, 2, ... What is left at None is chosen to suit the data.
 
     With `out`, the run is saved to that folder after each epoch, and `resume` goes on from there.
-    Under mpiexec, every rank makes the same call, and they train one model together.
+    Under mpiexec, every rank makes the same call and they train one model, if `together`.
     """
     if not isinstance(model, str | os.PathLike | Module | Model | None):
         raise SettingError(f"model must be a name, a file or a tatamu module, not {type(model)}.")
@@ -68,7 +69,8 @@ def fit(
         **{"lr": lr, "seed": seed, "precision": precision},
     }
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    cluster, folder = world(), None if out is None else RunFolder(Path(out), resume)
+    cluster = world() if together else ALONE
+    folder = None if out is None else RunFolder(Path(out), resume)
     if folder and cluster.size > 1:
         folder = SharedFolder(folder.path, resume, cluster)
     reporter = Reporter.on_rank(cluster.rank, progress)

@@ -151,7 +151,7 @@ def reading(path: Path) -> Iterator[tuple[Any, dict[str, Array]]]:
 
 def model_from(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> Model:
     steps, kinds = preprocessing_from(description["preprocessing"]), description["weights"]
-    weights = {name: KINDS[kind](arrays[name]) for name, kind in kinds.items()}
+    weights = {name: KINDS[kind].owning(arrays[name]) for name, kind in kinds.items()}
     nodes: list[Node] = []
 
     def earlier(number: int) -> Node:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -63,6 +63,17 @@ class Graph:
     @cached_property
     def weights(self) -> dict[str, Node]:
         return {n.attrs["name"]: n for n in self.nodes if n.op in ("parameter", "buffer")}
+
+    def content(self) -> Hashable:
+        """Equal for two graphs that compute the same in the same way."""
+        numbers = {node: number for number, node in enumerate(self.nodes)}
+
+        def of(node: Node) -> Hashable:
+            attrs = node.attrs["value"].tobytes() if node.op == "constant" else repr(node.attrs)
+            return node.op, node.shape, attrs, *map(numbers.get, node.inputs)
+
+        ends = self.inputs, self.outputs, self.updates, self.updates.values()
+        return *map(of, self.nodes), *(tuple(map(numbers.get, nodes)) for nodes in ends)
 
     def rewrite(self, rule: Callable[[Node], Node | None]) -> Graph:
         """A graph with `rule(node)` in each node's place, or the node itself where that is None.

@@ -58,6 +58,12 @@ class Weight:
         weight.shape, weight.version = shape, Version(make)
         return weight
 
+    @classmethod
+    def owning(cls, array: Array) -> Self:
+        """Saves copying an array that nobody else will change."""
+        values = np.asarray(array, np.float32, order="C")
+        return cls.lazy(values.shape, lambda: values)
+
     @property
     def data(self) -> Array:
         """The current value, read-only. Assign to `data` to change it."""

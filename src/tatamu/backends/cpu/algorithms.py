@@ -148,7 +148,8 @@ class Chooser:
         Any other join is the sum of its parts, each among zeros.
         """
         parts, axis = node.inputs, node.attrs["axis"]
-        joins_channels = (len(node.shape), axis) == (4, 1)
+        is_plain = all(part.op == "input" for part in parts)  # and so would be transposed first
+        joins_channels = (len(node.shape), axis) == (4, 1) and not is_plain
         if joins_channels and not any(part.shape[1] % self.lanes for part in parts[:-1]):
             return replace(node, op="assembled")
         placed = (

@@ -73,7 +73,7 @@ class OnnxModule(NamedParts):
         makers = {name: node.op_type for node in nodes for name in node.output}
 
         def adopt(name: str, tensor: onnx.TensorProto, is_learnt: bool) -> None:
-            weight = (Parameter if is_learnt else Buffer)(onnx.numpy_helper.to_array(tensor))
+            weight = (Parameter if is_learnt else Buffer).owning(onnx.numpy_helper.to_array(tensor))
             names[name] = self.attach_near(name, weight)
 
         for node in nodes:

@@ -48,6 +48,7 @@ def write(
 
     read = {name for node in writer.nodes for name in node.input}
     writer.nodes = [node for node in writer.nodes if node.op_type != "Cast" or node.name in read]
+    weights = {name: x for name, x in weights.items() if name in read}  # runtimes warn of others
     if sum(array.nbytes for array in weights.values()) >= 2**31 - 2**24:
         raise ModelFileError("This network has over 2 GB of weights, the limit of one ONNX file.")
     model = helper.make_model(

@@ -14,7 +14,7 @@ from tatamu.backends.cpu.dsl.values import Float
 from tatamu.backends.cpu.targets import Element
 from tatamu.backends.rules.functions import ROUNDER
 
-I8, I16 = ir.IntType(8), ir.IntType(16)
+I16 = ir.IntType(16)
 
 
 class _Bfloat(ir.Type):  # type: ignore[misc]

@@ -36,11 +36,12 @@ def log(x: Float) -> Float:
 
 
 def erf(x: Float) -> Float:
-    """The Taylor series near 0; beyond, formula 7.1.26 of Abramowitz and Stegun."""
-    terms = [(-1) ** n * 2 / math.sqrt(math.pi) / math.factorial(n) / (2 * n + 1) for n in range(6)]
-    fit = [0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]
-    size = 1 - polynomial(1 / abs(x).multiply_add(0.3275911, 1), fit) * exp(-x * x)
-    return choose(abs(x) < 0.5, x * polynomial(x * x, terms), choose(x < 0, -size, size))
+    """A ratio of polynomials, fitted for the least relative error up to where erf rounds to 1."""
+    above = [1.12837911, 0.190407291, 0.0527488366, 0.00376565382, 0.000284883805, 2.05008405e-06]
+    below = [1.0, 0.502076805, 0.114109457, 0.0149692902, 0.00116254494, 3.80917372e-05]
+    size = abs(x) * polynomial(x * x, above) / polynomial(x * x, below)
+    size = choose(~((abs(x) > 3.92) | (size > 1)), size, 1)
+    return choose(x < 0, -size, size)
 
 
 def truth(condition: Bool) -> Float:
