@@ -1,81 +1,46 @@
-"""Choosing how to compute each product and each long sum.
+"""Choosing how to compute each product.
 
 Products become nodes that only this back end knows, with all that their kernels need as attributes.
 """
 
-import functools
 import math
 from dataclasses import replace
-from typing import Any
 
-from tatamu.backends.cpu import costs
 from tatamu.backends.cpu.costs import Shapes, best_tile
 from tatamu.backends.cpu.dsl import ceil_div
 from tatamu.backends.cpu.kernels.weight_gradient import BLOCK_SIDE
-from tatamu.backends.cpu.kernels.winograd_int16 import longest_in_int16
 from tatamu.backends.cpu.precision import Quantised, in_bfloat16, to_bfloat16, words
+from tatamu.backends.cpu.rewrites import in_slices, rewrite_sum_or_join
 from tatamu.backends.cpu.targets import Element, Target
-from tatamu.graph import BATCH, Graph, Node, Shape, Sliding, at_batch, size_of
+from tatamu.backends.cpu.winograd_choice import WinogradChooser, longest_sides
+from tatamu.graph import Graph, Node, Sliding, at_batch, size_of
 from tatamu.ops import Kind, kind_of
-from tatamu.ops.elementwise import add, mul
-from tatamu.ops.movement import embed, extract, permute, view
-from tatamu.ops.reduction import reduce_max, reduce_sum
-from tatamu.ops.slicing import starts_of
-from tatamu.passes.strides import depth_to_space, in_blocks, pad_ahead, space_to_depth
+from tatamu.ops.elementwise import mul
+from tatamu.ops.movement import view
+from tatamu.passes.strides import in_blocks, pad_ahead, space_to_depth
 
 FEW_CHANNELS = 4  # as in an image: too few to pay for looking up an address for each tap
-# Winograd's weight gradient takes this many channels, and this many tiles, at a time.
-GRADIENT_BLOCK, GRADIENT_CHUNK = 128, 48
 ONE_PIXEL = (Sliding(1, 1), Sliding(1, 1))
 
 
 def choose_algorithms(graph: Graph, target: Target, batch: int, precision: str) -> Graph:
     chooser = Chooser(target, batch, bool(graph.updates), is_16_bit=precision == "bfloat16")
-    counts = _products_after(graph).values()
-    after, depth = iter(counts), max(counts, default=0)
+    sides = iter(longest_sides(graph))
     # A rearranged input is made again for the weights' gradient: keeping it would cost memory.
-    graph = graph.rewrite(lambda node: chooser.rewrite(node, _longest_side(next(after), depth)))
+    graph = graph.rewrite(lambda node: chooser.rewrite(node, next(sides)))
     return graph if chooser.dot is Element.FLOAT32 else in_bfloat16(graph)
-
-
-def _products_after(graph: Graph) -> dict[Node, int]:
-    """For each node in running order, the most products on a way from it to an output."""
-    counts = dict.fromkeys(graph.nodes, 0)
-    for node in reversed(Graph((), graph.outputs).nodes):
-        for source in node.inputs:
-            counts[source] = max(counts[source], counts[node] + (kind_of(node) is Kind.PRODUCT))
-    return counts
-
-
-def _longest_side(products_after: int, depth: int) -> int:
-    """Of a Winograd tile. Each step in size doubles the rounding error, every layer adds its own,
-    and every later one may amplify it. So deep networks get smaller tiles, early on most of all."""
-    return 9 if depth <= 20 else 8 if products_after <= 32 else 7
 
 
 class Chooser:
     def __init__(self, target: Target, batch: int, trains: bool, is_16_bit: bool) -> None:
         self.target, self.lanes, self.batch, self.trains = target, target.lanes, batch, trains
-        self.is_16_bit = is_16_bit
+        self.is_16_bit, self._winograd = is_16_bit, WinogradChooser(target, trains)
         has_bfloat16 = is_16_bit and target.speed(Element.BFLOAT16)
         self.dot = Element.BFLOAT16 if has_bfloat16 else Element.FLOAT32  # for direct products
 
     def rewrite(self, node: Node, longest_side: int) -> Node | None:
-        if node.op == "reduce_sum":
-            (x,), attrs = node.inputs, node.attrs
-            if (
-                len(x.shape) == 4
-                and attrs == {"axes": (2, 3), "keepdims": True}
-                and BATCH not in x.shape[1:]
-            ):
-                return reduce_sum(_as_one_row(x), axes=(3,), keepdims=True)
-            return _sum_line_by_line(node)
-        if node.op in ("sum_pool", "max_pool") and node.shape[2:] == (1, 1):
-            return _global_pool(node)
-        if node.op == "join":
-            return self._join(node)
         if kind_of(node) is not Kind.PRODUCT:
-            return None
+            return rewrite_sum_or_join(node, self.lanes)
         op = node.op.replace("dense", "conv")
         windows, groups = node.attrs.get("windows", ONE_PIXEL), node.attrs.get("groups", 1)
         filters = node.shape if op == "conv_weight_grad" else node.inputs[1].shape
@@ -101,7 +66,7 @@ class Chooser:
         if self._fills_lanes_better(shapes):
             return self._direct(node, shapes, groups, along_batch=True)
         in_16_bits = self.is_16_bit or quantised is not None
-        transformed = self._winograd(node, shapes, longest_side, dot, in_16_bits)
+        transformed = self._winograd.rewrite(node, shapes, longest_side, dot, in_16_bits)
         return transformed or self._direct(node, shapes, groups, dot=dot)
 
     def _skips_zeros(self, node: Node, shapes: Shapes) -> bool:
@@ -128,7 +93,8 @@ class Chooser:
             return None
         is_plain = len(w.shape) == 4 and groups == 1
         if is_plain and (
-            self._fills_lanes_better(shapes) or self._winograd(node, shapes, 8, Element.INT8, True)
+            self._fills_lanes_better(shapes)
+            or self._winograd.rewrite(node, shapes, 8, Element.INT8, True)
         ):
             return None  # another way is faster, on the values that the levels stand for
 
@@ -141,22 +107,6 @@ class Chooser:
         shapes = replace(shapes, channels=w.shape[1], windows=windows)
         product = Node("conv", (x, w), node.shape)
         return operands.value_of(self._direct(product, shapes, groups, dot=Element.INT8))
-
-    def _join(self, node: Node) -> Node:
-        """Whole vectors of channels are written straight into place by whoever makes them.
-
-        Any other join is the sum of its parts, each among zeros.
-        """
-        parts, axis = node.inputs, node.attrs["axis"]
-        is_plain = all(part.op == "input" for part in parts)  # and so would be transposed first
-        joins_channels = (len(node.shape), axis) == (4, 1) and not is_plain
-        if joins_channels and not any(part.shape[1] % self.lanes for part in parts[:-1]):
-            return replace(node, op="assembled")
-        placed = (
-            embed(part, starts=starts, steps=(1,) * len(starts), shape=node.shape, fill=0.0)
-            for part, starts in zip(parts, starts_of(parts, axis), strict=True)
-        )
-        return functools.reduce(add, placed)
 
     def _fills_lanes_better(self, shapes: Shapes) -> bool:
         """Whether vectors should lie along the batch. An image's own channels need no gradient."""
@@ -206,119 +156,5 @@ class Chooser:
         if dot is Element.BFLOAT16:
             attrs["tile"] = best_tile(self.target, shapes.channels, columns)
             inputs = first, to_bfloat16(second)
-            return _in_slices("direct_paired_conv_weight_grad", inputs, node.shape, attrs, slices)
-        return _in_slices("direct_conv_weight_grad", (first, second), node.shape, attrs, slices)
-
-    def _winograd(
-        self, node: Node, shapes: Shapes, longest_side: int, rival: Element, in_16_bits: bool
-    ) -> Node | None:
-        """A strided layer first becomes one of stride 1, over blocks of its input.
-
-        None where direct convolution in the type `rival` would be about as fast.
-        """
-        first, second = node.inputs
-        windows, image_cuts, filter_cuts = zip(*map(in_blocks, shapes.windows), strict=True)
-        longest = max(window.taps for window in windows)
-        if any(window.dilation > 1 for window in shapes.windows) or not 1 < longest < longest_side:
-            return None
-        direct = costs.direct_cycles(shapes, self.target, rival)
-        block = math.prod(cut.block for cut in image_cuts)
-        shapes = replace(shapes, channels=shapes.channels * block, windows=windows)
-        if node.op == "conv_input_grad":
-            shapes = Shapes(
-                shapes.images, shapes.filters, shapes.channels, tuple(map(_reversed, windows))
-            )
-        sides = {Element.FLOAT32: longest_side}
-        if in_16_bits and self.target.speed(Element.INT16) and node.op != "conv_weight_grad":
-            sides[Element.INT16] = longest_in_int16(shapes.channels)
-        passes = 3 if self.trains else 1
-        tilings = (
-            costs.best_tiling(shapes, self.target, passes, side, element)
-            for element, side in sides.items()
-            if longest < side
-        )
-        tiling = min(tilings, key=lambda tiling: tiling.cycles)
-        # Blocks must be rearranged, and multiply the filters' size. They have to gain more.
-        is_bloated = block > 1 and tiling.cells * shapes.channels * shapes.filters > 2**23
-        if tiling.cycles > (0.9 if block == 1 else 0.8) * direct or is_bloated:
-            return None
-
-        if node.op == "conv_weight_grad":
-            dw = self._transformed_gradient(
-                space_to_depth(first, image_cuts), second, shapes, tiling
-            )
-            return depth_to_space(dw, filter_cuts)
-        w = space_to_depth(second, filter_cuts)
-        if node.op == "conv":
-            return self._transformed(space_to_depth(first, image_cuts), w, shapes, tiling)
-        return depth_to_space(self._transformed(first, _flipped(w), shapes, tiling), image_cuts)
-
-    def _transformed(self, x: Node, w: Node, shapes: Shapes, tiling: costs.Tiling) -> Node:
-        vectors = ceil_div(shapes.filters, self.lanes)
-        tile = best_tile(self.target.for_dots_of(tiling.element), tiling.count, vectors, tallest=14)
-        attrs: dict[str, Any] = {"windows": shapes.windows, "outputs": tiling.outputs, "tile": tile}
-        rows, ending = shapes.channels, ""
-        if tiling.element is Element.INT16:
-            rows, ending = ceil_div(rows, 2 * self.lanes) * self.lanes + 1, "_int16"
-            attrs["dot"] = Element.INT16
-        sides = ceil_div(vectors, tile[1]), tiling.cells, rows, tile[1] * self.lanes
-        filters = Node(f"winograd_filters{ending}", (w,), sides, attrs)
-        chunk = costs.chunk_of(tiling, shapes, tile, self.target)
-        shape = (x.shape[0], shapes.filters, *(window.count for window in shapes.windows))
-        return Node(f"winograd_conv{ending}", (x, filters), shape, attrs | {"chunk": chunk})
-
-    def _transformed_gradient(
-        self, x: Node, dy: Node, shapes: Shapes, tiling: costs.Tiling
-    ) -> Node:
-        vectors = [ceil_div(n, self.lanes) for n in (shapes.channels, shapes.filters)]
-        blocks = [ceil_div(n * self.lanes, GRADIENT_BLOCK) for n in vectors]
-        channels, filters = map(ceil_div, vectors, blocks)
-        tile = best_tile(
-            self.target, min(shapes.channels, channels * self.lanes), filters, 14, exact=True
-        )
-        attrs: dict[str, Any] = {"windows": shapes.windows, "outputs": tiling.outputs, "tile": tile}
-        attrs |= {"block": (channels, filters), "chunk": GRADIENT_CHUNK}
-        slices = max(1, min(ceil_div(8, math.prod(blocks)), tiling.count // 16))
-        shape = (shapes.filters, shapes.channels, *(window.taps for window in shapes.windows))
-        return _in_slices("winograd_conv_weight_grad", (x, dy), shape, attrs, slices)
-
-
-def _in_slices(
-    op: str, inputs: tuple[Node, Node], shape: Shape, attrs: dict[str, Any], slices: int
-) -> Node:
-    """The number of slices follows from the shape alone, so any threads give the same bits."""
-    sums = Node(op, inputs, (slices, *shape) if slices > 1 else shape, attrs | {"slices": slices})
-    return reduce_sum(sums, axes=(0,), keepdims=False) if slices > 1 else sums
-
-
-def _global_pool(node: Node) -> Node | None:
-    """As a reduction, it reads whole vectors in any layout."""
-    (x,), reduce = node.inputs, reduce_sum if node.op == "sum_pool" else reduce_max
-    if any(w.taps != w.size or w.dilation > 1 or w.overhangs for w in node.attrs["windows"]):
-        return None
-    return reduce(_as_one_row(x), axes=(3,), keepdims=True)
-
-
-def _as_one_row(x: Node) -> Node:
-    return view(x, shape=(*x.shape[:2], 1, size_of(x.shape[2:])))
-
-
-def _sum_line_by_line(node: Node) -> Node | None:
-    """A sum over everything has few results. Summing each line first gives threads work."""
-    (x,), axes = node.inputs, node.attrs["axes"]
-    if axes[:1] != (0,) or math.prod(x.shape[a] for a in axes[1:]) < 16:
-        return None
-    # Lines are short enough for a second sum over the same values to find them in the cache.
-    if len(axes) > 2 and x.shape[axes[-1]] >= 16:
-        x = reduce_sum(x, axes=axes[-1:], keepdims=True)
-    return reduce_sum(reduce_sum(x, axes=axes[1:], keepdims=True), **node.attrs)
-
-
-def _reversed(window: Sliding) -> Sliding:
-    """At stride 1, the input's gradient is the output's, convolved with `_flipped` filters."""
-    return Sliding(window.count, window.size, window.taps, before=window.taps - 1 - window.before)
-
-
-def _flipped(w: Node) -> Node:
-    last = (0, 0, *(taps - 1 for taps in w.shape[2:]))
-    return permute(extract(w, starts=last, steps=(1, 1, -1, -1), shape=w.shape), dims=(1, 0, 2, 3))
+            return in_slices("direct_paired_conv_weight_grad", inputs, node.shape, attrs, slices)
+        return in_slices("direct_conv_weight_grad", (first, second), node.shape, attrs, slices)
