@@ -19,6 +19,7 @@ from rank import STEPS
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 RANK = Path(__file__).with_name("rank.py")
 HOSTS = "192.0.2.1", "192.0.2.2"  # addresses that are set aside for examples
+PIECE_MB, LATENCY_MS = 2, 0.05
 # mpiexec calls this in place of rsh. Each host has a core of its own.
 LOGIN = """#!/bin/sh
 host=$1; shift
@@ -84,3 +85,11 @@ def across_a_network(folder, batch, rate):
         sent = int(on_host(HOSTS[1], "cat", "/sys/class/net/wire/statistics/tx_bytes"))
     np.testing.assert_allclose(result["losses"], timed("tatamu", 2, batch, folder)["losses"], 1e-5)
     return result["ms"], sent / 1e6 / (STEPS + len(result["losses"]))
+
+
+def estimate(machines, compute_ms, megabytes, gbits):
+    """Times as fast as one machine, from no overlap to overlap with all of the backward pass."""
+    sending = 2 * (machines - 1) / machines * megabytes * 8 / gbits
+    waiting = megabytes / PIECE_MB * 2 * np.log2(machines) * LATENCY_MS
+    exposed = sending + waiting, max(0, sending + waiting - 2 / 3 * compute_ms)
+    return " to ".join(f"{machines * compute_ms / (compute_ms + ms):.1f}" for ms in exposed)

@@ -1,6 +1,7 @@
 """Times tatamu beside its peers, and rewrites the tables and the chart of docs/speed.md."""
 
 import argparse
+import json
 import os
 import re
 import subprocess
@@ -13,11 +14,13 @@ from statistics import geometric_mean, mean, median
 
 import clusters
 import commands
+import features
+import numpy as np
 import photos
 import small_images
 from cases import INFERENCE, OTHERS, TRAINING, Case
 from llvmlite import binding
-from race import Entrant, race, race_all
+from race import KEEP_MEMORY, Entrant, race, race_all
 
 from tatamu.models import ARCHITECTURES
 
@@ -84,6 +87,21 @@ class Suites:
 
     def others(self):
         return self.against_peers(OTHERS, OURS, PYTORCH[:1] + RUNTIMES)
+
+    def calls(self):
+        def side(engine, **settings):
+            printed = commands.timed([sys.executable, features.__file__, engine], **settings)[1]
+            return json.loads(printed)
+
+        rounds = range(self.options.rounds)
+        turns = [(side("tatamu"), side("PyTorch", **KEEP_MEMORY)) for _ in rounds]
+        (ours, our_lengths), (theirs, their_lengths) = np.median(turns, 0).transpose(0, 3, 1, 2)
+        np.testing.assert_allclose(our_lengths, their_lengths, rtol=1e-3)
+        rows = (
+            [name, *(f"{figure(a)} (**{b / a:.2f}**)" for a, b in zip(*times, strict=True))]
+            for name, *times in zip(features.CALLS, ours, theirs, strict=True)
+        )
+        return table(["Call", *("x".join(map(str, x)) for x in features.SIZES.values())], rows)
 
     def avx2(self):
         inference = self.against_peers(INFERENCE, OURS[:1], ["PyTorch", "OpenVINO"], avx2=True)
@@ -240,11 +258,22 @@ class Suites:
         return f"{text}\n\nOne rank takes {figure(alone)} ms for a batch of 32."
 
     def hosts(self):
+        folder, links = self.options.folder, (10, 1)
+        (alone,) = clusters.median_ms([("tatamu", 1, 32)], folder, self.options.rounds)
+        measured = [clusters.across_a_network(folder, 64, f"{link}gbit") for link in links]
         rows = (
-            [rate, *map(figure, clusters.across_a_network(self.options.folder, 64, rate))]
-            for rate in ("10gbit", "1gbit")
+            [f"{link} Gbit/s", figure(ms), figure(sent), f"{alone / ms:.0%}"]
+            for link, (ms, sent) in zip(links, measured, strict=True)
         )
-        return table(["Link", "ms for a step", "MB sent by each host"], rows)
+        text = table(["Link", "ms", "MB sent by each", "Of twice one rank's speed"], rows)
+        estimates = (
+            [f"{cores} {'cores' if cores > 1 else 'core'}, {link} Gbit/s"]
+            + [clusters.estimate(n, alone / cores, measured[0][1], link) for n in (8, 64)]
+            for cores in (1, 8)
+            for link in links
+        )
+        header = ["Estimate, not measured", "8 machines", "64 machines"]
+        return f"{text}\n\nOne rank takes {figure(alone)} ms.\n\n{table(header, estimates)}"
 
 
 def draw_chart(page):
@@ -279,6 +308,7 @@ SECTIONS = [
     "inference",
     "training",
     "others",
+    "calls",
     "avx2",
     "bfloat16",
     "int8",

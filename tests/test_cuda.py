@@ -18,7 +18,7 @@ from tatamu.backends.cuda.kernel import Target
 from tatamu.backends.cuda.selection import select_kernels
 from tatamu.backends.cuda.values import Type, Value
 from tatamu.backends.program import GpuArray
-from tatamu.cluster import ALONE
+from tatamu.cluster import ALONE, Cluster
 from tatamu.data.examples import from_arrays
 from tatamu.data.preprocessing import Preprocessing
 from tatamu.graph import size_of
@@ -90,6 +90,26 @@ def test_a_step_in_segments(cuda, rng):
 
     batches = [(rng.standard_normal((5, 3, 7, 8)), rng.integers(0, 5, 5))]
     results = (trained(d, "float32", batches, on_gradient=halve) for d in ("cuda", "reference"))
+    for got, want in zip(*results, strict=True):
+        assert relative_error(got, want) < 1e-4
+
+
+def test_a_step_with_buckets(cuda, rng, monkeypatch):
+    class Twins(Cluster):
+        """Two ranks that have the same images."""
+
+        size = 2
+
+        def gather_counts(self, count):
+            return [count, count]
+
+        def start_sum(self, numbers):
+            return lambda: np.add(numbers, numbers, out=numbers)
+
+    monkeypatch.setattr("tatamu.nn.sharing.BUCKET", 300)
+    monkeypatch.setattr("tatamu.nn.compiling.world", Twins)
+    batches = [(rng.standard_normal((5, 3, 7, 8)), rng.integers(0, 5, 5))]
+    results = trained("cuda", "float32", batches, together=True), trained("cpu", "float32", batches)
     for got, want in zip(*results, strict=True):
         assert relative_error(got, want) < 1e-4
 
