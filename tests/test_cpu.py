@@ -12,6 +12,7 @@ from helpers import python
 
 import tatamu
 from tatamu.backends import cores
+from tatamu.backends.cpu import jit
 from tatamu.backends.cpu.dsl import Pointer
 from tatamu.backends.cpu.jit import Function, Library
 from tatamu.backends.cpu.scheduler import QUEUE, QUEUE_SPACING, Board, Task
@@ -145,6 +146,20 @@ def test_a_damaged_cache_entry_is_replaced_and_never_run(tmp_path):
 def test_a_cache_that_cannot_be_written_costs_one_notice(tmp_path):
     (tmp_path / "file").touch()
     assert script(TATAMU_CACHE=tmp_path / "file" / "cache").stderr.count("TATAMU_CACHE") == 1
+
+
+def test_an_entry_that_another_process_holds_open_costs_no_notice(tmp_path, monkeypatch):
+    def refuse(*arguments):  # as Windows does
+        raise PermissionError
+
+    monkeypatch.setenv("TATAMU_CACHE", str(tmp_path))
+    monkeypatch.setattr(jit, "_say_once", (notices := []).append)
+    jit._store("held", b"code")
+    monkeypatch.setattr("pathlib.Path.replace", refuse)
+    assert jit._store("held", b"code") == b"code"
+    assert not notices
+    jit._store("new", b"code")
+    assert notices == [jit.NOT_SAVED]
 
 
 def test_processes_fill_one_cache_together_and_the_next_compiles_nothing(tmp_path):

@@ -18,6 +18,7 @@ from tatamu.progress import Reporter
 
 DIGEST_BYTES = 32
 WORTH_A_BAR = 12  # kernels: about half a second
+NOT_SAVED = "Compiled kernels cannot be saved. Set TATAMU_CACHE to a folder to keep them in."
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,9 @@ def _store(name: str, code: bytes) -> bytes:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_whole(folder / name, _seal(name, code) + code, sync=False)
     except (OSError, RuntimeError):
-        _say_once("Compiled kernels cannot be saved. Set TATAMU_CACHE to a folder to keep them in.")
+        # Windows refuses to replace an entry that another process has stored and is reading.
+        if _cached(name) is None:
+            _say_once(NOT_SAVED)
     return code
 
 
