@@ -2,6 +2,9 @@
 
 TATAMU_RANDOM_NETWORKS=2000 runs that many, and 500:2000 those seeds. Each network then runs with
 its buffers in all three `PLACES`, and otherwise in one.
+
+Rarely, rounding moves a ReLU's input across zero, as with seed 1391, where it is 4e-7. Then only
+the gradients differ, within one pixel's receptive field, and they agree once the input is nudged.
 """
 
 import os
