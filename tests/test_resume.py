@@ -221,3 +221,17 @@ def test_a_checkpoint_of_a_later_format_is_refused_and_kept(tmp_path):
     with pytest.raises(ModelFileError, match=f"{CHECKPOINT} is in format 3. Upgrade"):
         tatamu.fit(out=tmp_path, resume=True)
     assert (tmp_path / CHECKPOINT).read_bytes() == later
+
+
+def test_a_table_that_is_open_elsewhere_does_not_stop_the_run(tmp_path, monkeypatch, caplog):
+    def replace(self, target, usual=Path.replace):
+        if target.name == "metrics.csv":
+            raise PermissionError(13, "Access is denied")
+        return usual(self, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", replace)
+        tatamu.fit(epochs=1, out=tmp_path, progress=False)
+    assert "metrics.csv: Access is denied. Close it" in caplog.text
+    tatamu.fit(out=tmp_path, resume=True, progress=False)
+    assert len((tmp_path / "metrics.csv").read_text().splitlines()) == 2

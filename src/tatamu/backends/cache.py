@@ -7,6 +7,7 @@ import logging
 from tatamu.files import cache_folder, write_whole
 
 DIGEST_BYTES = 32
+NOT_SAVED = "Compiled kernels cannot be saved. Set TATAMU_CACHE to a folder to keep them in."
 
 
 def name_for(key: str) -> str:
@@ -29,7 +30,9 @@ def store(name: str, code: bytes) -> bytes:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_whole(folder / name, _seal(name, code) + code, sync=False)
     except (OSError, RuntimeError):
-        _say_once("Compiled kernels cannot be saved. Set TATAMU_CACHE to a folder to keep them in.")
+        # Windows refuses to replace an entry that another process has stored and is reading.
+        if cached(name) is None:
+            _say_once(NOT_SAVED)
     return code
 
 

@@ -109,7 +109,8 @@ def train(
     try:
         classifier = tatamu.fit(data, out=out, pretrained=weights or pretrained, **options)
     except KeyboardInterrupt:
-        printing.complain(f"Stopped. To go on, add --resume --out {shlex.quote(str(out))}")
+        quoted = f'"{out}"' if sys.platform == "win32" else shlex.quote(str(out))
+        printing.complain(f"Stopped. To go on, add --resume --out {quoted}")
         sys.exit(130)
     printing.line(f"Saved {out / MODEL} and {out / REPORT}")
     if Dataset(data).has("test"):

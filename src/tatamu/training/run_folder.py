@@ -14,6 +14,7 @@ from typing import Any
 from tatamu.errors import TrainingError
 from tatamu.files import DRAFTS, save
 from tatamu.formats.model_file import save_model
+from tatamu.progress import Reporter
 from tatamu.training.checkpoint import Checkpoint, given_options, load_checkpoint, save_checkpoint
 from tatamu.training.loop import Epoch
 
@@ -29,6 +30,12 @@ def default_folder(parent: Path, name: str, resume: bool) -> Path:
         if not (following if resume else folder).exists():
             break
     return folder
+
+
+def _remove_if_empty(folders: list[Path]) -> None:
+    with suppress(OSError):
+        for folder in folders:
+            folder.rmdir()
 
 
 class RunFolder:
@@ -53,8 +60,9 @@ class RunFolder:
             try:
                 new = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
                 self.path.mkdir(parents=True, exist_ok=True)
+                stack.callback(_remove_if_empty, new)  # last: Windows cannot delete a held lock
                 stack.enter_context(filelock.FileLock(self.path / LOCK, blocking=False))
-                stack.callback(self._remove_if_empty, new)
+                stack.callback(self._remove_lone_lock)
             except filelock.Timeout:
                 raise TrainingError(
                     f"{self.path} holds another run, which is still going."
@@ -72,12 +80,10 @@ class RunFolder:
                     (self.path / SETTINGS).unlink(missing_ok=True)
                 raise
 
-    def _remove_if_empty(self, folders: list[Path]) -> None:
+    def _remove_lone_lock(self) -> None:
         with suppress(OSError):
             if [file.name for file in self.path.iterdir()] == [LOCK]:
                 (self.path / LOCK).unlink()
-            for folder in folders:
-                folder.rmdir()
 
     def _look_inside(self) -> None:
         names = (CHECKPOINT, MODEL, METRICS, REPORT, SETTINGS)
@@ -117,4 +123,10 @@ class RunFolder:
         writer.writerow(field.name for field in dataclasses.fields(Epoch))
         for epoch in checkpoint.progress.history:
             writer.writerow(x and round(x, 6) for x in dataclasses.astuple(epoch))
-        self.write(METRICS, table.getvalue())
+        try:
+            self.write(METRICS, table.getvalue())
+        except TrainingError as error:
+            if not isinstance(error.__context__, PermissionError):
+                raise
+            # Windows locks a file that a spreadsheet has open, which is no reason to stop.
+            Reporter().warn(f"{error} Close it, and the next epoch or --resume will update it.")
