@@ -8,6 +8,7 @@ from tatamu.errors import TatamuError
 from tatamu.graph import Array
 
 LINE = 16  # floats in a cache line. A vector that straddles two lines costs two loads.
+LAST_CACHE = 2**22  # floats that stay in it
 
 
 def allocate(floats: int) -> Array:

@@ -20,7 +20,6 @@ from tatamu.passes.batching import images_are_independent
 from tatamu.passes.lifetimes import place_in_arena
 
 KEPT_PLANS = 8
-PIECE_FLOATS = 2**22  # an arena of this size stays in the last cache
 
 
 class CpuProgram:
@@ -163,5 +162,6 @@ class CpuProgram:
         )
         weights = sum(size_of(node.shape) for node in read if BATCH not in node.shape)
         return unit * max(
-            1, round(max(PIECE_FLOATS, 2 * weights) / max(1, self._place(self._sizes(unit))[1]))
+            1,
+            round(max(memory.LAST_CACHE, 2 * weights) / max(1, self._place(self._sizes(unit))[1])),
         )

@@ -83,6 +83,14 @@ class Pointer(Value):
             name = f"masked.store.v{k.lanes}f32.p0"
             k.intrinsic(name, VOID, value.ir, self.ir, lane_mask(k, mask))
 
+    def stream(self, value: Float) -> None:
+        """Past the caches, which saves fetching the line first. It must be aligned as a vector.
+
+        Other threads see it after this one's next atomic operation, as when it reports a part done.
+        """
+        store = self.k.emit.store(value.ir, self.ir, align=4 * self.k.lanes)
+        store.set_metadata("nontemporal", self.k.emit.module.add_metadata([I32(1)]))
+
     def store_first_lane(self, value: Float) -> None:
         self.k.emit.store(self.k.emit.extract_element(value.ir, I32(0)), self.ir, align=ALIGNMENT)
 

@@ -24,6 +24,7 @@ from tatamu.backends.cpu.kernels.planes import Planes
 from tatamu.backends.cpu.kernels.point import Scope
 from tatamu.backends.cpu.kernels.tile import Stream, Tile, panels, weights_ahead
 from tatamu.backends.cpu.kernels.transforms import ROOM, transform_tile, transforms
+from tatamu.backends.cpu.memory import LAST_CACHE, LINE
 from tatamu.backends.cpu.targets import Element
 from tatamu.graph import Array, Node, Sliding, at_batch
 from tatamu.passes.fusion import Group
@@ -106,10 +107,13 @@ class WinogradFilters(Transformed):
     def write_item(self, scope: Scope, *item: Index) -> None:
         (panel, block), channels = item, self.first.inputs[0].shape[1]
         start, out = block * self.CHANNELS_PER_ITEM, scope.writes[self.first]
+        # Filters that outgrow the last cache go straight to memory, if a vector fills a line.
+        streams = self.lanes == LINE and math.prod(self.first.shape) > LAST_CACHE
         for channel in scope.k.range(start, minimum(start + self.CHANNELS_PER_ITEM, channels)):
 
             def store(cell: Index, column: Index, value: Float) -> None:
-                out.at(panel, cell, channel, column).store(value)
+                place = out.at(panel, cell, channel, column)
+                (place.stream if streams else place.store)(value)
 
             self.transform(scope, panel, channel, store)
 
