@@ -8,6 +8,7 @@ import os
 import statistics
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -68,6 +69,8 @@ def two_hosts(folder, rate):
                 f"tc qdisc add dev wire root tbf rate {rate} burst 1mb latency 50ms",
             ):
                 on_host(host, *line.split())
+        while not all("state UP" in on_host(host, "ip", "link", "show", "wire") for host in HOSTS):
+            time.sleep(0.1)
         yield [
             *("ip", "netns", "exec", f"tatamu-{HOSTS[0]}", "taskset", "-c", "0", MPIEXEC),
             *("-launcher", "rsh", "-launcher-exec", login, "-iface", "wire"),
