@@ -12,6 +12,9 @@ from tatamu.data.sources import Dataset
 # Tests leave the user's cache alone, and share one of their own so that a second run is quick.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("TATAMU_CACHE", str(Path(__file__).parents[1] / ".test_cache"))
+# For pytest's workers: the oracles take a core each, and glibc keeps freed memory, since getting it
+# back from the system is a third of the time that the large networks take.
+os.environ.update(OMP_NUM_THREADS="1", MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_="4000000000")
 
 
 @pytest.fixture
