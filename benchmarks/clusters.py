@@ -81,13 +81,15 @@ def two_hosts(folder, rate):
             subprocess.run(["ip", "netns", "delete", f"tatamu-{host}"])
 
 
-def across_a_network(folder, batch, rate):
+def across_a_network(folder, batch, rate, rounds):
     """A step's milliseconds, and the megabytes that one host sent for it."""
     with two_hosts(folder, rate) as launcher:
-        result = timed("tatamu", 2, batch, folder, launcher)
+        results = [timed("tatamu", 2, batch, folder, launcher) for _ in range(rounds)]
         sent = int(on_host(HOSTS[1], "cat", "/sys/class/net/wire/statistics/tx_bytes"))
-    np.testing.assert_allclose(result["losses"], timed("tatamu", 2, batch, folder)["losses"], 1e-5)
-    return result["ms"], sent / 1e6 / (STEPS + len(result["losses"]))
+    losses = timed("tatamu", 2, batch, folder)["losses"]
+    np.testing.assert_allclose(results[0]["losses"], losses, 1e-5)
+    steps = rounds * (STEPS + len(losses))
+    return statistics.median(result["ms"] for result in results), sent / 1e6 / steps
 
 
 def estimate(machines, compute_ms, megabytes, gbits):

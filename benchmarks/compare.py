@@ -258,9 +258,9 @@ class Suites:
         return f"{text}\n\nOne rank takes {figure(alone)} ms for a batch of 32."
 
     def hosts(self):
-        folder, links = self.options.folder, (10, 1)
-        (alone,) = clusters.median_ms([("tatamu", 1, 32)], folder, self.options.rounds)
-        measured = [clusters.across_a_network(folder, 64, f"{link}gbit") for link in links]
+        folder, rounds, links = self.options.folder, self.options.rounds, (10, 1)
+        (alone,) = clusters.median_ms([("tatamu", 1, 32)], folder, rounds)
+        measured = [clusters.across_a_network(folder, 64, f"{link}gbit", rounds) for link in links]
         rows = (
             [f"{link} Gbit/s", figure(ms), figure(sent), f"{alone / ms:.0%}"]
             for link, (ms, sent) in zip(links, measured, strict=True)

@@ -15,11 +15,22 @@ from PIL import Image
 import tatamu
 from tatamu import nn
 from tatamu.backends.cpu.targets import usable_targets
+from tatamu.models import ARCHITECTURES
 from tatamu.training.loop import Trainer
 
 TARGETS = [f"cpu:{target.name}" for target in usable_targets()]
 
 every_device = pytest.mark.parametrize("device", ["reference", *TARGETS])
+
+# These differ from a smaller sibling only in their depth.
+DEEPER = r"vgg1[369](_bn)?|resnet(34|101|152|56)|plain56"
+every_network = pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] if re.fullmatch(DEEPER, name) else [])
+        for name in ARCHITECTURES
+    ],
+)
 
 
 def assert_close(got, want, tolerance=1e-5):

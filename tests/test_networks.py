@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from helpers import assert_close, command, relative_error
+from helpers import assert_close, command, every_network, relative_error
 from PIL import Image
 from torch_networks import TWINS
 
@@ -177,7 +177,7 @@ def test_real_weights_and_photos_stay_within_the_float32_bound(name, datasets):
 
 
 @pytest.mark.datasets
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@every_network
 def test_every_network_overfits_a_few_photos(name, datasets):
     side = 96 if name.startswith(("alex", "zf", "google", "resnet")) else 32
     steps = Preprocessing((3, side, side), (0.45,), (0.25,))

@@ -11,7 +11,7 @@ import onnxruntime
 import pytest
 import torch
 import torch_networks
-from helpers import assert_close, command, counting, onnx_recipe, relative_error
+from helpers import assert_close, command, counting, every_network, onnx_recipe, relative_error
 from PIL import Image
 from test_ops import every_sample, make_case
 
@@ -255,7 +255,7 @@ def test_every_operator_exports_and_comes_back(op, sample, path, rng):
     assert_close(tatamu.load_onnx(path)(np.zeros((1, 1)))[0], want)
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@every_network
 def test_every_network_gives_the_same_answers_in_onnx_runtime(name, path, rng):
     side = 96 if re.match("alex|zf|google", name) else 32
     shape = (ARCHITECTURES[name].input_shape[0], side, side)

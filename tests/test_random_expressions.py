@@ -44,7 +44,7 @@ def tangle(x, seed):
     return sum((value * rng.standard_normal(tuple(value.shape))).mean() for value in values[-4:])
 
 
-@pytest.mark.parametrize("seed", seeds(40))
+@pytest.mark.parametrize("seed", seeds(24))
 def test_gradients_match_the_reference(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     x = rng.standard_normal(

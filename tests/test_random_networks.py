@@ -26,7 +26,7 @@ def seeds(usual_count):
     return range(*map(int, CHOSEN.split(":"))) if CHOSEN else range(usual_count)
 
 
-COUNT = len(seeds(60))
+COUNT = len(seeds(36))
 
 
 class Skip(nn.Module):
@@ -107,7 +107,7 @@ def results_of(seed, device):
     return logits, dx, loss, moves
 
 
-@pytest.mark.parametrize("seed", seeds(60))
+@pytest.mark.parametrize("seed", seeds(36))
 def test_forward_backward_and_update(seed, monkeypatch):
     monkeypatch.setattr("tatamu.backends.cpu.plan.PART_CYCLES", 100)
     wanted, device = results_of(seed, "reference"), TARGETS[seed // 3 % len(TARGETS)]

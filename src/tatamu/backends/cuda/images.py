@@ -10,7 +10,6 @@ from tatamu.backends.cuda.tiles import Span, View
 from tatamu.backends.cuda.values import Value
 from tatamu.backends.program import GpuArray
 from tatamu.graph import BATCH, Array, Shape, size_of
-from tatamu.graph.places import Place
 
 BLOCK = 512  # elements of the batch for each program
 # What is said of each image: its row, whether it is mirrored, and for the way down and the way
@@ -78,12 +77,7 @@ class ResidentImages:
         def pixel(down: Value, along: Value) -> Value:
             row, column = _within(down, height, blends), _within(along, width, blends)
             column = k.choose(order[IS_MIRRORED] > 0, width - 1 - column, column)
-            source: list[Place] = [
-                order[ROW].to_index(),
-                channel,
-                row.to_index(),
-                column.to_index(),
-            ]
+            source = order[ROW].to_index(), channel, row.to_index(), column.to_index()
             return pixels.load_tile(k, source, True, tile).to_float()
 
         down = order[TOP] + y.to_float() * order[STEP_DOWN]
@@ -97,12 +91,7 @@ class ResidentImages:
         else:
             value = pixel(down, along)
         middle, factor = (levels.load_tile(k, (i, channel), True, tile) for i in (0, 1))
-        k.store(
-            batch.buffer,
-            k.everywhere(batch.find(k, place)[0], tile),
-            (value - middle) * factor,
-            exists,
-        )
+        batch.store_tile(k, place, (value - middle) * factor, exists, tile)
         return k.finish("augment")
 
 

@@ -68,6 +68,5 @@ class Kernel:
         if any(node in storage.homes for node in values):
             k.barrier()  # another thread may not have read the old weight yet
         for node, value in values.items():
-            offset, inside = views[node].find(k, point.place)
-            k.store(views[node].buffer, k.everywhere(offset, point.tile), value, inside & mask)
+            views[node].store_tile(k, point.place, value, mask, point.tile)
         return k.finish(type(self).__name__.lower(), self.warps, self.stages)

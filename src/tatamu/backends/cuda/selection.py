@@ -84,7 +84,7 @@ def _narrow_groups(node: Node) -> Node | None:
 
 def _in_bfloat16(graph: Graph) -> Graph:
     """Products take bfloat16. A map that one takes or makes is kept in no other type."""
-    products = [node for node in graph.nodes if _kind(node) is Kind.PRODUCT]
+    products = {node for node in graph.nodes if _may_be_narrow(node, bool(graph.updates))}
     maps = {x for node in products for x in (node, *node.inputs) if _is_map(x)}
     maps -= {*graph.outputs, *graph.updates.values()}
     originals, narrowed = iter(graph.nodes), dict[Node, Node]()
@@ -94,11 +94,17 @@ def _in_bfloat16(graph: Graph) -> Graph:
         return x if is_done else narrowed.setdefault(x, Node("to_bfloat16", (x,), x.shape))
 
     def rule(node: Node) -> Node:
-        if _kind(node) is Kind.PRODUCT:
+        if (original := next(originals)) in products:
             node = replace(node, inputs=tuple(map(narrow, node.inputs)))
-        return narrow(node) if next(originals) in maps else node
+        return narrow(node) if original in maps else node
 
     return graph.rewrite(rule)
+
+
+def _may_be_narrow(node: Node, trains: bool) -> bool:
+    """Not a step's products of weights or statistics, as in Muon: their terms may cancel."""
+    has_images = any(BATCH in x.shape or len(x.shape) == 4 for x in node.inputs)
+    return _kind(node) is Kind.PRODUCT and (has_images or not trains)
 
 
 def _is_map(node: Node) -> bool:

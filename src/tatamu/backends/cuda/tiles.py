@@ -62,6 +62,12 @@ class View:
         offset, inside = self.find(k, place[: len(self.shape)])
         return k.load(self.buffer, k.everywhere(offset, tile), inside & mask)
 
+    def store_tile(
+        self, k: Source, place: Sequence[Place], value: Value, mask: Truth, tile: Shape
+    ) -> None:
+        offset, inside = self.find(k, place)
+        k.store(self.buffer, k.everywhere(offset, tile), value, inside & mask)
+
 
 @dataclass(frozen=True)
 class Point(rules.Point):
