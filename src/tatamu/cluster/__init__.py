@@ -15,6 +15,9 @@ def world() -> Cluster:
     if (size := launched_size()) == 1:
         return ALONE
     try:
+        import mpi4py
+
+        mpi4py.rc(initialize=False, finalize=True)  # until it is known to suit the launcher
         from tatamu.cluster.mpi import MpiCluster
     except (ImportError, RuntimeError) as error:  # mpi4py raises the latter if it finds no MPI
         raise ClusterError(

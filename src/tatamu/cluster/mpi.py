@@ -26,14 +26,23 @@ SPIN, NAP = 0.02, 0.0001  # seconds
 GRACE = 2.0  # seconds for the other ranks to run into the same error
 
 
+def _start_mpi(launched: int) -> None:
+    """Under another MPI's launcher it would crash, or take each process for the only one."""
+    vendor = MPI.get_vendor()[0]
+    is_foreign = "OMPI_COMM_WORLD_SIZE" in os.environ and vendor != "Open MPI"
+    if not (is_foreign or MPI.Is_initialized()):
+        MPI.Init_thread()
+    if is_foreign or MPI.COMM_WORLD.size != launched:
+        raise ClusterError(
+            f"{launched} processes were started by a launcher that is not {vendor}'s. Use its own"
+            " mpiexec or, for the launcher's MPI to be found, pip uninstall mpich."
+        )
+
+
 class MpiCluster(Cluster):
     def __init__(self, launched: int) -> None:
-        self.rank, self.size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
-        if self.size != launched:
-            raise ClusterError(
-                f"{launched} processes were started, but {MPI.get_vendor()[0]} sees {self.size}."
-                " Start them with the mpiexec that belongs to that MPI."
-            )
+        _start_mpi(launched)
+        self.rank, self.size = MPI.COMM_WORLD.rank, launched
         self._line, self._alarm = MPI.COMM_WORLD.Dup(), MPI.COMM_WORLD.Dup()
         self._sums = Sums(MPI.COMM_WORLD.Dup())
         self._is_waiting = self._is_broken = False
