@@ -5,7 +5,15 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import assert_close, command, relative_error, small_network, stopped, write_photos
+from helpers import (
+    assert_close,
+    command,
+    every_network,
+    relative_error,
+    small_network,
+    stopped,
+    write_photos,
+)
 from test_ops import every_sample, make_case
 from test_random_networks import random_network, results_of, seeds
 
@@ -22,6 +30,7 @@ from tatamu.cluster import ALONE, Cluster
 from tatamu.data.examples import from_arrays
 from tatamu.data.preprocessing import Preprocessing
 from tatamu.graph import size_of
+from tatamu.models import ARCHITECTURES
 from tatamu.nn import functional as F
 from tatamu.nn.module import layer_graph
 from tatamu.passes.lowering import lower
@@ -307,3 +316,18 @@ def test_the_command_learns_the_digits(precision, tmp_path):
     result = command("train", *options, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert float(result.stdout.split("accuracy ")[1].partition("%")[0]) > 98
+
+
+@every_network
+def test_every_networks_step_can_be_planned(name, simulated, monkeypatch):
+    """The interpreter would take hours to run them."""
+
+    def load(self, functions, threads):
+        assert all("tl.store" in function.text for function in functions)
+        raise StopIteration
+
+    monkeypatch.setattr(type(find_gpu("")), "load", load)
+    x = np.zeros((16, *ARCHITECTURES[name].input_shape), np.float32)
+    step = tatamu.compile_step(tatamu.create_model(name), optim.AdamW(), device="cuda")
+    with pytest.raises(StopIteration):
+        step(x, np.zeros(16))

@@ -14,10 +14,6 @@ def ceil_div(a: Place, b: Place) -> Place:
     return (a + (b - 1)) // b
 
 
-def product(sides: Iterable[Place]) -> Place:
-    return functools.reduce(operator.mul, sides, 1)
-
-
 def all_of(conditions: Iterable[Truth]) -> Truth:
     return functools.reduce(operator.and_, conditions, True)
 

@@ -83,3 +83,5 @@ class Bins:
 
 Window: TypeAlias = Sliding | Bins
 Windows: TypeAlias = tuple[Window, Window]  # down the rows, along the columns
+
+ONE_PIXEL = (Sliding(1, 1), Sliding(1, 1))  # the windows of a dense layer, seen as a convolution

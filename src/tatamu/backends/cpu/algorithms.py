@@ -13,14 +13,14 @@ from tatamu.backends.cpu.precision import Quantised, in_bfloat16, to_bfloat16, w
 from tatamu.backends.cpu.rewrites import in_slices, rewrite_sum_or_join
 from tatamu.backends.cpu.targets import Element, Target
 from tatamu.backends.cpu.winograd_choice import WinogradChooser, longest_sides
-from tatamu.graph import Graph, Node, Sliding, at_batch, size_of
+from tatamu.graph import Graph, Node, at_batch, size_of
+from tatamu.graph.windows import ONE_PIXEL
 from tatamu.ops import Kind, kind_of
 from tatamu.ops.elementwise import mul
 from tatamu.ops.movement import view
 from tatamu.passes.strides import in_blocks, pad_ahead, space_to_depth
 
 FEW_CHANNELS = 4  # as in an image: too few to pay for looking up an address for each tap
-ONE_PIXEL = (Sliding(1, 1), Sliding(1, 1))
 
 
 def choose_algorithms(graph: Graph, target: Target, batch: int, precision: str) -> Graph:

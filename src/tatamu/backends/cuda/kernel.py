@@ -1,12 +1,13 @@
 """What all kernels share: many programs run side by side, and each makes one tile of the result."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from tatamu.backends.cuda.dsl import ELEMENT_BYTES, Function, Source
 from tatamu.backends.cuda.tiles import Point, View
 from tatamu.graph import Node, Shape, at_batch
-from tatamu.graph.places import Place, Truth, product
+from tatamu.graph.places import Place, Truth
 from tatamu.passes.fusion import Group
 
 
@@ -36,7 +37,7 @@ class Storage:
 
     def size(self, node: Node, batch: int) -> int:
         """In bytes."""
-        return product(at_batch(node.shape, batch)) * ELEMENT_BYTES[self.element(node)]
+        return math.prod(at_batch(node.shape, batch)) * ELEMENT_BYTES[self.element(node)]
 
 
 class Kernel:

@@ -1,5 +1,6 @@
 """A graph, compiled for a GPU: it owns the machine code, the weights and the arena."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,6 @@ from tatamu.backends.cuda.selection import select_kernels
 from tatamu.backends.pauses import OnPause, Stretch, cut_at_pauses, pauses, side_by_side
 from tatamu.backends.program import GpuArray, batch_size
 from tatamu.graph import Array, Graph, Node, at_batch
-from tatamu.graph.places import product
 from tatamu.ops.record import check_size
 from tatamu.passes.lifetimes import place_in_arena
 
@@ -123,6 +123,8 @@ class CudaProgram:
         self, kernels: Sequence[Kernel], addresses: Mapping[Node, int], batch: int
     ) -> list[Launch]:
         return [
-            Launch(self._code[k], product(k.grid(batch)), [addresses[x] for x in k.buffers], batch)
+            Launch(
+                self._code[k], math.prod(k.grid(batch)), [addresses[x] for x in k.buffers], batch
+            )
             for k in kernels
         ]

@@ -9,7 +9,7 @@ from tatamu.backends.cuda.kernel import Kernel, Storage, Target
 from tatamu.backends.cuda.tiles import Point, Span, View, functions_of, power_of_two
 from tatamu.backends.cuda.values import Value
 from tatamu.graph import Node, Shape, at_batch
-from tatamu.graph.places import Place, Truth, ceil_div, product, unravel
+from tatamu.graph.places import Place, Truth, ceil_div, unravel
 from tatamu.passes.fusion import Group
 
 TILE = 1024  # elements: two 16-byte loads for each of 128 threads
@@ -37,7 +37,7 @@ class Sweep(Kernel):
         self._rows = self._span(sides[:-1], room // self._columns.block)
 
     def _span(self, sides: Shape, longest: int) -> Span:
-        return Span(sides, min(longest, power_of_two(product(at_batch(sides, self._batch)))))
+        return Span(sides, min(longest, power_of_two(math.prod(at_batch(sides, self._batch)))))
 
     def _summed(self, node: Node) -> tuple[Shape, Shape]:
         """The axes that it sums over, as they lie in memory, and their sides."""
@@ -50,7 +50,7 @@ class Sweep(Kernel):
 
     def compute(self, k: Source, reads: Mapping[Node, View]) -> tuple[Point, Truth]:
         grid = self.grid(k.batch)
-        row, column = unravel(k.program(product(grid)), grid)
+        row, column = unravel(k.program(math.prod(grid)), grid)
         rows, has_row = self._rows.at(k, row, ROWS)
         columns, has_column = self._columns.at(k, column, COLUMNS)
         indices = dict(zip(self._axes, (*rows, *columns), strict=True))
@@ -100,6 +100,6 @@ def _combined(op: str, deep: Value) -> Value:
 
 def slices_of_sum(node: Node, target: Target, batch: int) -> int:
     """A long sum with few results would keep few processors busy, so it is made in two stages."""
-    terms, results = (product(at_batch(x.shape, batch)) for x in (node.inputs[0], node))
+    terms, results = (math.prod(at_batch(x.shape, batch)) for x in (node.inputs[0], node))
     programs = ceil_div(results, LINE)
     return min(ceil_div(4 * target.processors, programs), terms // programs // (8 * TILE))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product as every
 
 from tatamu.backends import rules
 from tatamu.backends.cuda.dsl import Buffer, Source
@@ -13,7 +14,7 @@ from tatamu.backends.cuda.values import Value
 from tatamu.backends.rules import movement, windows
 from tatamu.backends.rules.functions import Functions
 from tatamu.graph import Node, Shape, Windows, at_batch
-from tatamu.graph.places import Place, Truth, all_of, ceil_div, product, ravel, unravel
+from tatamu.graph.places import Place, Truth, all_of, ceil_div, ravel, unravel
 from tatamu.ops.slicing import starts_of
 
 UNROLLED = 9  # loops of up to this many steps in all are written out
@@ -31,7 +32,7 @@ class Span:
     block: int
 
     def count(self, batch: Place) -> Place:
-        return ceil_div(product(at_batch(self.sides, batch)), self.block)
+        return ceil_div(math.prod(at_batch(self.sides, batch)), self.block)
 
     def at(self, k: Source, number: Place, axis: int) -> tuple[tuple[Place, ...], Truth]:
         """The places in one block, and which of them exist."""
@@ -41,7 +42,7 @@ class Span:
             *place, part = unravel(number, [*sides[:-1], sides[-1] // self.block])
             return (*place, part * self.block + lanes), number < self.count(k.batch)
         numbers = number * self.block + lanes
-        return unravel(numbers, sides), numbers < product(sides)
+        return unravel(numbers, sides), numbers < math.prod(sides)
 
 
 @dataclass(frozen=True)
@@ -109,13 +110,13 @@ class Point(rules.Point):
     def carry(
         self, counts: Sequence[int], starts: Sequence[float], step: Callable[..., Sequence[Value]]
     ) -> Sequence[Value]:
-        if product(counts) > UNROLLED:
+        if math.prod(counts) > UNROLLED:
             tiles = [self.k.constant(start, self.tile) for start in starts]
             return self.k.loop(
-                product(counts), tiles, lambda *now: step(*now[:-1], *unravel(now[-1], counts))
+                math.prod(counts), tiles, lambda *now: step(*now[:-1], *unravel(now[-1], counts))
             )
         values: Sequence[Value] = [*map(self.constant, starts)]
-        for at in every(*map(range, counts)):
+        for at in itertools.product(*map(range, counts)):
             values = step(*values, *at)
         return values
 

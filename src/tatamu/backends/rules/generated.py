@@ -1,8 +1,10 @@
 """Operators whose values follow from the place alone."""
 
+import math
+
 from tatamu.backends.rules.point import Number, Point
 from tatamu.graph import Array, Node, Shape, size_of
-from tatamu.graph.places import product, ravel
+from tatamu.graph.places import ravel
 from tatamu.ops.dropout import scramble
 
 
@@ -15,7 +17,7 @@ def positions(point: Point, *, shape: Shape) -> Number:
 
 
 def length(point: Point, *, shape: Shape) -> Number:
-    return point.as_float(product(point.sides(shape)))
+    return point.as_float(math.prod(point.sides(shape)))
 
 
 def noise(point: Point, key: Node, first_row: Node, *, shape: Shape, stream: int) -> Number:
