@@ -157,3 +157,10 @@ def test_summary_with_a_profile():
     )
     shares = [float(share) for share in re.findall(r"\d\.\d{3} +([\d.]+)%", table)]
     assert sum(shares) == pytest.approx(100, abs=2)
+
+
+def test_a_run_is_named_as_its_data_was_typed(tmp_path, digits):
+    write_idx_folder(tmp_path / "far", digits.images[:60, 0], digits.labels[:60], ["train"])
+    (tmp_path / "near").symlink_to(tmp_path / "far")
+    assert command("train", "near/", "--epochs", 1, cwd=tmp_path).returncode == 0
+    assert [path.name for path in (tmp_path / "runs").iterdir()] == ["near"]

@@ -1,6 +1,7 @@
 """The subcommands and their arguments."""
 
 import functools
+import os
 import shlex
 import sys
 from collections import Counter
@@ -103,7 +104,7 @@ def train(
     """
     if weights and pretrained is False:
         raise SettingError("--weights and --no-pretrained contradict each other.")
-    source = Path(data).resolve()
+    source = Path(os.path.normpath(Path(data).absolute()))  # a link keeps the name that was typed
     name = source.stem if source.is_file() else source.name
     out = out or default_folder(Path("runs"), name or "run", options["resume"])
     try:
