@@ -161,10 +161,28 @@ def test_an_entry_that_another_process_holds_open_costs_no_notice(tmp_path, monk
     assert notices == [cache.NOT_SAVED]
 
 
+def test_a_full_cache_loses_its_oldest_entries(tmp_path, monkeypatch):
+    monkeypatch.setenv("TATAMU_CACHE", str(tmp_path))
+    monkeypatch.setattr(cache, "MOST_ENTRIES", 6)
+    (folder := tmp_path / "kernels").mkdir()
+    for age in range(7):
+        (folder / str(age)).touch()
+        os.utime(folder / str(age), (1e9 - age, 1e9 - age))
+    cache.store("new", b"code")
+    assert {entry.name for entry in folder.iterdir()} == {"0", "1", "2", "new"}
+
+
+def test_a_fault_in_writing_a_kernel_reaches_the_caller():
+    usual = sys.getswitchinterval()
+    with pytest.raises(ZeroDivisionError):
+        Library([Function("faulty", (), lambda k: 1 / 0)], usable_targets()[0])
+    assert sys.getswitchinterval() == pytest.approx(usual, abs=2e-6)
+
+
 def test_processes_fill_one_cache_together_and_the_next_compiles_nothing(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: script(TATAMU_CACHE=tmp_path), range(4)))
-    forbid = "from tatamu.backends.cpu import jit; jit.compile_function = None; check(threads=3)"
+    forbid = "from tatamu.backends.cpu import jit; jit.source_of = None; check(threads=3)"
     script(forbid, TATAMU_CACHE=tmp_path)
 
 

@@ -241,3 +241,23 @@ def test_a_gradient_is_compiled_again_only_when_what_it_computes_has_changed(mon
         assert (slopes(x)["bias"].item(), len(builds)) == (2 * value * factor[0], expected_builds)
     layer.bias.frozen = True
     assert slopes(x).keys() == {"weight"}
+
+
+@pytest.mark.parametrize("keep", [np.asarray, lambda y: y[0, 1:].T, lambda y: y.ravel().data])
+def test_a_large_result_keeps_its_memory_while_any_part_of_it_is_held(keep):
+    x = np.ones((2, 300, 301), np.float32)
+    held = keep(F.relu(x))
+    addresses = {F.relu(x * number).ctypes.data for number in range(2, 6)}
+    assert (np.asarray(held) == 1).all()
+    assert len(addresses) == 1  # the others, which nothing held, took turns in one place
+
+
+def test_joins_of_joins_do_not_multiply_the_code(rng):
+    def grow(x):
+        for _ in range(12):
+            x = F.cat([x[:, 1:], x[:, :1], x[:, :2]], 1)
+        return x
+
+    x = rng.standard_normal((2, 5, 3), np.float32)
+    net = type("Growing", (nn.Module,), {"forward": staticmethod(grow)})()
+    np.testing.assert_array_equal(net(x), tatamu.compile(net, device="reference")(x))

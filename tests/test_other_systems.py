@@ -10,7 +10,7 @@ from llvmlite import binding
 
 import tatamu
 from tatamu import nn, optim
-from tatamu.backends.cpu.jit import compile_function
+from tatamu.backends.cpu.jit import compile_source, source_of
 from tatamu.backends.cpu.program import CpuProgram
 from tatamu.backends.cpu.scheduler import SERVE
 from tatamu.backends.cpu.selection import function_of, select_kernels
@@ -76,7 +76,7 @@ def test_kernels_need_only_what_the_system_has(name, triple, start, graphs):
     kernels = [k for graph, batch in graphs for k in select_kernels(graph, target, batch)[1]]
     needed = set()
     for function in [SERVE, *map(function_of, kernels)]:
-        code = compile_function(function, target, "kernel", triple)
+        code = compile_source(source_of(function, target, "kernel"), target, triple)
         assert code.startswith(start)
         needed |= {symbol.lstrip("_") for symbol in needed_symbols(code)}
     assert needed  # the sparse dense layer clears its sums with a call

@@ -33,6 +33,8 @@ def tangle(x, seed):
         lambda a, b: F.relu(F.batch_norm(a, None, None, eps=0.1)),
         lambda a, b: F.avg_pool2d(a, 3, int(rng.integers(1, 3)), 1),
         lambda a, b: F.adaptive_avg_pool2d(a, 1) * a,
+        lambda a, b: F.pad(a, (0, 1, 1, 1), str(rng.choice(["reflect", "replicate", "circular"]))),
+        lambda a, b: F.adaptive_avg_pool2d(a, rng.integers(1, 4, 2).tolist()),
     ]
     while len(values) < 9:
         try:

@@ -37,6 +37,10 @@ class ClusterError(TatamuError):
 
 def whole_number(name: str, value: object, least: int = 1, most: int = 2**31 - 1) -> int:
     """`value` as an int, if it is one from `least` to `most`."""
+    if (
+        type(value) is int and least <= value <= most
+    ):  # asking for `Integral` outlasts small kernels
+        return value
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise SettingError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     if int(value) > most:

@@ -95,11 +95,10 @@ class Classifier(Model):
 
         def alone(images: Any, on_error: OnError) -> Iterator[Prediction]:
             for paths, batch in prepared_batches(images, steps, self.engine.cores, on_error):
-                chances = probabilities(
-                    self._checked(self.scorer.of_batch(batch)), self.temperature
-                )
-                ranks = np.argsort(-chances, axis=1, kind="stable")[:, :top]
-                best = np.take_along_axis(chances, ranks, axis=1)
+                scores = self._checked(self.scorer.of_batch(batch))
+                chances = probabilities(scores, self.temperature)
+                ranks = (-chances).argsort(axis=1, kind="stable")[:, :top]
+                best = chances[np.arange(len(ranks))[:, None], ranks]
                 for path, numbers, values in zip(paths, ranks.tolist(), best.tolist(), strict=True):
                     labels = map(self.classes.__getitem__, numbers)
                     yield Prediction.of(zip(labels, values, strict=True), path, min_confidence)

@@ -48,8 +48,9 @@ def prepared_batches(
     """Each batch's paths, and its preprocessed images."""
     size = batch_size_for(steps)
     if isinstance(items := _items(images, steps), np.ndarray):
-        white = steps.white_of(items)
-        for batch in np.array_split(items, len(items) // size or 1) if len(items) else []:
+        white, count = steps.white_of(items), len(items) // size or min(1, len(items))
+        for number in range(count):
+            batch = items[len(items) * number // count : len(items) * (number + 1) // count]
             yield [None] * len(batch), steps.standardise(batch, white)
         return
 

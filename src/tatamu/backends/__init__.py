@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tatamu.backends.cores import default_threads
@@ -39,7 +40,7 @@ class Engine:
         if self.threads is not None:
             whole_number("threads", self.threads, most=1024)
 
-    @property
+    @cached_property
     def cores(self) -> int:
         """For work on the CPU, whatever the device."""
         return self.threads or default_threads()

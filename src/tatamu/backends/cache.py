@@ -3,10 +3,14 @@
 import functools
 import hashlib
 import logging
+import os
+from contextlib import suppress
+from pathlib import Path
 
 from tatamu.files import cache_folder, write_whole
 
 DIGEST_BYTES = 32
+MOST_ENTRIES = 50_000  # about 250 MB. A network's training step has some hundreds.
 NOT_SAVED = "Compiled kernels cannot be saved. Set TATAMU_CACHE to a folder to keep them in."
 
 
@@ -28,12 +32,22 @@ def store(name: str, code: bytes) -> bytes:
     try:
         folder = cache_folder() / "kernels"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _trim_once(folder)
         write_whole(folder / name, _seal(name, code) + code, sync=False)
     except (OSError, RuntimeError):
         # Windows refuses to replace an entry that another process has stored and is reading.
         if cached(name) is None:
             _say_once(NOT_SAVED)
     return code
+
+
+@functools.cache
+def _trim_once(folder: Path) -> None:
+    """Each version has its own entries, so they pile up. Any still in use are compiled again."""
+    if len(entries := [*os.scandir(folder)]) > MOST_ENTRIES:
+        with suppress(OSError):  # another process is at it too
+            for entry in sorted(entries, key=lambda x: x.stat().st_mtime)[: -MOST_ENTRIES // 2]:
+                Path(entry).unlink()
 
 
 def _seal(name: str, code: bytes) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -89,16 +90,16 @@ class Preprocessing:
         return white
 
     def standardise(self, images: Array, white: float) -> Array:
-        middle, factor = self.levels(white)
+        middle, factor = _levels(tuple(self.mean), tuple(self.std), white)
         batch = np.ascontiguousarray(images).astype(np.float32)  # bytes are quicker to rearrange
-        batch -= middle[:, None, None]
-        batch *= factor[:, None, None]
+        batch -= middle
+        batch *= factor
         return batch
 
     def levels(self, white: float) -> tuple[Array, Array]:
         """For each channel, what to subtract from a pixel, and what to multiply the rest by."""
-        mean, std = (np.array(x, np.float32) for x in (self.mean, self.std))
-        return mean * white, 1 / (std * white)
+        middle, factor = _levels(tuple(self.mean), tuple(self.std), white)
+        return middle.flatten(), factor.flatten()
 
     def restored(self, image: Array) -> Array:
         """A preprocessed image as bytes to look at: grey or RGB."""
@@ -148,6 +149,12 @@ class Preprocessing:
         zoom = max(int(wanted / self.crop) / side for wanted, side in pairs)
         resized = int(picture.width * zoom + 1e-9), int(picture.height * zoom + 1e-9)
         return _middle(picture.resize(resized, resampling), size)
+
+
+@functools.lru_cache(16)
+def _levels(mean: tuple[float, ...], std: tuple[float, ...], white: float) -> tuple[Array, Array]:
+    middle, spread = (np.array(x, np.float32).reshape(-1, 1, 1) * white for x in (mean, std))
+    return middle, 1 / spread
 
 
 def viewable(image: Array, is_brightness: bool = False) -> Array:

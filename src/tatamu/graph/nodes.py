@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -82,7 +82,9 @@ class Graph:
         """
         new: dict[Node, Node] = {}
         for old in self.nodes:
-            node = replace(old, inputs=tuple(new[source] for source in old.inputs))
+            node = Node(
+                old.op, tuple(map(new.__getitem__, old.inputs)), old.shape, old.attrs, old.path
+            )
             new[old] = rule(node) or node
             _pass_on_path(node, new[old])
         return Graph(

@@ -25,10 +25,11 @@ Size: TypeAlias = int | Sequence[int]  # one number for both axes, or (height, w
 
 
 def pair(name: str, value: Size, least: int = 1) -> Pair:
-    sides = list(value) if isinstance(value, Sequence) else [value, value]
-    if len(sides) != 2:
+    if isinstance(value, int) or not isinstance(value, Sequence):
+        return (side := whole_number(name, value, least)), side
+    if len(value) != 2:
         raise SettingError(f"{name} must be a number or (height, width), not {value!r}.")
-    return whole_number(name, sides[0], least), whole_number(name, sides[1], least)
+    return whole_number(name, value[0], least), whole_number(name, value[1], least)
 
 
 def pads(padding: Size | str) -> Padding:

@@ -54,7 +54,8 @@ class Trace:
         path = self.paths.get(id(module), "")
         layer = str(module) if getattr(module, "is_layer", False) else op.name
         try:
-            return replace(op(*inputs, **attrs), path=path)
+            node = op(*inputs, **attrs)
+            return replace(node, path=path) if path else node
         except ShapeError as error:
             who = f"Layer {path}, {layer}," if path else layer
             raise ShapeError(f"{who} {error}") from None

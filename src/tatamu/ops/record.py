@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,9 @@ from tatamu.graph import BATCH, Array, Node, Shape, show, size_of
 MOST_ELEMENTS = 2**31 - 1  # kernels hold a vector of offsets in 32-bit lanes
 
 OPS: dict[str, Primitive | Composite] = {}
+
+KEPT_SHAPES = 4096
+_known_shapes: dict[Hashable, Shape] = {}
 
 
 class Kind(enum.Enum):
@@ -112,7 +115,13 @@ class Composite(Op):
     in_training: Callable[..., Node | None] | None = None
 
     def result_shape(self, inputs: Sequence[Node], attrs: dict[str, Any]) -> Shape:
-        return self.lower(*inputs, **attrs).shape
+        """Remembered, since `grad` traces at every call and networks repeat their blocks."""
+        key = self, repr(attrs), *(x.shape for x in inputs)
+        if (shape := _known_shapes.get(key)) is None:
+            if len(_known_shapes) >= KEPT_SHAPES:
+                _known_shapes.clear()
+            shape = _known_shapes[key] = self.lower(*inputs, **attrs).shape
+        return shape
 
 
 def composite(

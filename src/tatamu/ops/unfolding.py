@@ -13,7 +13,7 @@ CHANNELS_FIRST = (0, 3, 1, 2, 4, 5)
 
 unfold: Primitive = Primitive(
     "unfold",
-    Kind.WINDOW,
+    Kind.VIEW,
     shape=lambda x, *, windows: (*x[:2], *(w.count for w in windows), *(w.taps for w in windows)),
     reference=cut_patches,
     gradient=lambda dy, y, x, *, windows: [fold(dy, windows=windows)],

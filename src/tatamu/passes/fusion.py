@@ -15,7 +15,7 @@ from tatamu.ops.elementwise import copy
 
 # These bound the size of a kernel, and the recursion that generates it.
 DEEPEST_INLINING, LONGEST_CHAIN = 32, 96
-CHEAP = ("sub", "greater")  # on one stored input, quicker to compute again than to load
+CHEAP = ("sub", "greater", "equal")  # on one stored input, quicker to compute again than to load
 
 
 class Machine(Protocol):
@@ -28,10 +28,10 @@ class Machine(Protocol):
     def kind(self, node: Node) -> Kind: ...
 
     def leads(self, node: Node) -> bool:
-        """Whether the node needs loops of its own, and so must come first in a group."""
+        """Whether the node needs loops of its own kind, and so cannot be inlined."""
 
-    def stands_alone(self, node: Node) -> bool:
-        """Whether nothing may join it."""
+    def may_follow(self, first: Node, node: Node) -> bool:
+        """Whether the kernel of `first` has room for a node that its loops suit."""
 
     def same_loops(self, a: Node, b: Node) -> bool:
         """Whether one loop nest suits both nodes."""
@@ -124,11 +124,7 @@ class _Schedule:
 
     def _may_join(self, node: Node, reads: list[tuple[Node, bool]], place: int) -> bool:
         machine, first = self.machine, self.groups[place].members[0]
-        if (
-            machine.leads(node)
-            or machine.stands_alone(first)
-            or not machine.same_loops(first, node)
-        ):
+        if not machine.same_loops(first, node) or not machine.may_follow(first, node):
             return False
         if machine.kind(first) is Kind.PRODUCT and self._has_window(node):
             return False  # a window's addresses are cheap only in loops of its own
@@ -172,12 +168,14 @@ def _inlined(graph: Graph, machine: Machine) -> dict[Node, int]:
             continue
         is_scalar = size_of(node.shape) == 1 and kind(node) is Kind.ELEMENTWISE
         large = [source for source in node.inputs if source.shape == node.shape]
-        has_one_stored_input = len(large) == 1 and large[0] not in depths
+        is_light = len(large) <= 1 and all(
+            x not in depths or (x in free and x.op in CHEAP) for x in large
+        )
         if (
             kind(node) in (Kind.GENERATED, Kind.VIEW)
             or is_normalised_activation(node)
             or (is_scalar and all(s in free or kind(s) is Kind.STORED for s in node.inputs))
-            or (node.op in CHEAP and len(readers) > 1 and has_one_stored_input)
+            or (node.op in CHEAP and len(readers) > 1 and is_light)
         ):
             free.add(node)
             depths[node] = depth

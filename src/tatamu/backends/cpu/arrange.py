@@ -6,7 +6,7 @@ matter of speed.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from tatamu.backends.cpu.algorithms import FEW_CHANNELS
 from tatamu.backends.cpu.dsl import ceil_div
@@ -57,8 +57,11 @@ class Arrangement:
     def leads(self, node: Node) -> bool:
         return _kind(node) is Kind.PRODUCT or node.op == "pause" or "across" in node.attrs
 
-    def stands_alone(self, node: Node) -> bool:
-        return node.op.startswith(("pause", "assembled", "winograd_filters"))
+    def may_follow(self, first: Node, node: Node) -> bool:
+        if "across" in node.attrs:
+            return "across" in first.attrs
+        stands_alone = first.op.startswith(("pause", "assembled", "winograd_filters"))
+        return not stands_alone and not self.leads(node)
 
     def same_loops(self, a: Node, b: Node) -> bool:
         is_alike = a.shape == b.shape and self.layouts[a] == self.layouts[b]
@@ -100,7 +103,12 @@ def arrange(graph: Graph, lanes: int) -> Arrangement:
 
 
 def _kind(node: Node) -> Kind:
-    return FAMILIES.get(node.op.partition("_")[0]) or OWN_KINDS.get(node.op) or kind_of(node)
+    return _own_kind(node.op) or kind_of(node)
+
+
+@cache
+def _own_kind(op: str) -> Kind | None:
+    return FAMILIES.get(op.partition("_")[0]) or OWN_KINDS.get(op)
 
 
 def _follow_inputs(graph: Graph, lanes: int) -> tuple[Graph, dict[Node, Layout]]:

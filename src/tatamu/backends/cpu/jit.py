@@ -11,6 +11,7 @@ import llvmlite
 from llvmlite import binding, ir
 
 from tatamu.backends import cache
+from tatamu.backends.cpu.ahead import ahead
 from tatamu.backends.cpu.dsl import Builder
 from tatamu.backends.cpu.targets import Target
 from tatamu.progress import Reporter
@@ -30,27 +31,40 @@ class Library:
 
     def __init__(self, functions: Sequence[Function], target: Target) -> None:
         names = [_name(function, target) for function in functions]
-        machine = _machine(target)
-        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target))
         by_name = dict(zip(names, functions, strict=True))
         objects = {name: cache.cached(name) for name in by_name}
-        missing = [name for name, code in objects.items() if code is None]
-        with Reporter(len(missing) >= WORTH_A_BAR).bar("Compiling kernels") as show_progress:
-            for done, name in enumerate(missing):
-                show_progress(done, len(missing))
-                objects[name] = cache.store(name, compile_function(by_name[name], target, name))
+        if missing := {name: by_name[name] for name, code in objects.items() if code is None}:
+            objects |= _compile_all(missing, target)
         for code in objects.values():
             self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         self.addresses: list[int] = [self._engine.get_function_address(name) for name in names]
 
 
-def compile_function(function: Function, target: Target, name: str, triple: str = "") -> bytes:
-    """An object file. With a `triple`, for another kind of machine."""
+def _compile_all(functions: dict[str, Function], target: Target) -> dict[str, bytes]:
+    """llvmlite lets one thread at a time into LLVM, but another can write the next kernels."""
+    objects: dict[str, bytes] = {}
+    sources = (source_of(function, target, name) for name, function in functions.items())
+    reporter = Reporter(len(functions) >= WORTH_A_BAR)
+    with reporter.bar("Compiling kernels") as show_progress, ahead(sources) as next_source:
+        for name in functions:
+            show_progress(len(objects), len(functions))
+            objects[name] = cache.store(name, compile_source(next_source(), target))
+    return objects
+
+
+def source_of(function: Function, target: Target, name: str) -> str:
+    """In LLVM's own language."""
     source = ir.Module()
     Builder.define(target, source, name, function.parameters, function.write)
+    return str(source)
+
+
+def compile_source(source: str, target: Target, triple: str = "") -> bytes:
+    """An object file. With a `triple`, for another kind of machine."""
     machine = _machine(target, triple)
-    module = binding.parse_assembly(str(source), binding.create_context())  # which is freed with it
+    module = binding.parse_assembly(source, binding.create_context())  # which is freed with it
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     # Kernels arrive vectorised and unrolled, so LLVM has only to tidy them up.

@@ -134,7 +134,7 @@ class View:
                     )
                     for half in halves
                 )
-                return first.even_lanes(second)
+                return first.shuffled(second, lambda lane: 2 * lane)
         offsets = self._offset(place, first_lane=False)
         assert isinstance(offsets, Int)
         return self.start.gather(offsets, mask)

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from tatamu.backends.cpu import memory
 from tatamu.backends.cpu.jit import Library
 from tatamu.backends.cpu.kernels.kernel import Kernel
@@ -92,7 +90,7 @@ class CpuProgram:
             batch = batch_size(self.graph, inputs)
             self._last_call = shapes, batch, [at_batch(x.shape, batch) for x in self.graph.outputs]
         _, batch, output_shapes = self._last_call
-        outputs = [np.empty(shape, np.float32) for shape in output_shapes]
+        outputs = [*map(memory.result, output_shapes)]
         arrays = [*map(memory.share, inputs), *outputs]
         if self._piece is None or batch <= 1.5 * self._piece:
             self._run(arrays, batch, on_pause)
@@ -114,7 +112,7 @@ class CpuProgram:
         """Median seconds. They run in their usual order, and so find the caches as usual."""
         self.run(inputs)
         _, batch, output_shapes = self._last_call
-        arrays = [*map(memory.share, inputs), *(np.empty(s, np.float32) for s in output_shapes)]
+        arrays = [*map(memory.share, inputs), *map(memory.result, output_shapes)]
         self._run(arrays, batch, None)
         seconds = self._plans[batch].time_tasks(team(self.threads), rounds)
         return dict(zip(self.kernels, seconds, strict=True))

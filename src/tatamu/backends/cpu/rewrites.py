@@ -1,15 +1,14 @@
 """Sums and joins in the forms that suit this back end's vectors and threads."""
 
-import functools
 import math
 from dataclasses import replace
 from typing import Any
 
-from tatamu.graph import BATCH, Node, Shape, size_of
-from tatamu.ops.elementwise import add
-from tatamu.ops.movement import embed, view
+from tatamu.graph import BATCH, Node, Shape, Sliding, Window, size_of
+from tatamu.ops import OPS, Kind
+from tatamu.ops.elementwise import copy
+from tatamu.ops.movement import view
 from tatamu.ops.reduction import reduce_max, reduce_sum
-from tatamu.ops.slicing import starts_of
 
 
 def rewrite_sum_or_join(node: Node, lanes: int) -> Node | None:
@@ -22,8 +21,8 @@ def rewrite_sum_or_join(node: Node, lanes: int) -> Node | None:
         ):
             return reduce_sum(_as_one_row(x), axes=(3,), keepdims=True)
         return _sum_line_by_line(node)
-    if node.op in ("sum_pool", "max_pool") and node.shape[2:] == (1, 1):
-        return _global_pool(node)
+    if node.op in ("sum_pool", "max_pool"):
+        return _global_pool(node) or _pool_axis_by_axis(node)
     if node.op == "join":
         return _join(node, lanes)
     return None
@@ -40,9 +39,25 @@ def in_slices(
 def _global_pool(node: Node) -> Node | None:
     """As a reduction, it reads whole vectors in any layout."""
     (x,), reduce = node.inputs, reduce_sum if node.op == "sum_pool" else reduce_max
-    if any(w.taps != w.size or w.dilation > 1 or w.overhangs for w in node.attrs["windows"]):
+    if not all(_sees_all(window) for window in node.attrs["windows"]):
         return None
     return reduce(_as_one_row(x), axes=(3,), keepdims=True)
+
+
+def _sees_all(window: Window) -> bool:
+    is_one = isinstance(window, Sliding) and window.count == 1 and not window.overhangs
+    return is_one and window.taps == window.size
+
+
+def _pool_axis_by_axis(node: Node) -> Node | None:
+    """Vectors along a row must gather windows that lie far apart. So the rows are pooled first, in
+    whole vectors, and few are left to gather from."""
+    (x,), (down, along), pool = node.inputs, node.attrs["windows"], OPS[node.op]
+    gathers = not isinstance(along, Sliding) or along.stride > 2
+    if not gathers or down.taps <= (1 if x.op == "input" else 3):
+        return None
+    rows = pool(x, windows=(down, Sliding(along.size, along.size)))
+    return pool(rows, windows=(Sliding(down.count, down.count), along))
 
 
 def _as_one_row(x: Node) -> Node:
@@ -61,17 +76,17 @@ def _sum_line_by_line(node: Node) -> Node | None:
 
 
 def _join(node: Node, lanes: int) -> Node:
-    """Whole vectors of channels are written straight into place by whoever makes them.
-
-    Any other join is the sum of its parts, each among zeros.
-    """
+    """Whole vectors of channels are written straight into place by whoever makes them."""
     parts, axis = node.inputs, node.attrs["axis"]
     is_plain = all(part.op == "input" for part in parts)  # and so would be transposed first
     joins_channels = (len(node.shape), axis) == (4, 1) and not is_plain
     if joins_channels and not any(part.shape[1] % lanes for part in parts[:-1]):
         return replace(node, op="assembled")
-    placed = (
-        embed(part, starts=starts, steps=(1,) * len(starts), shape=node.shape, fill=0.0)
-        for part, starts in zip(parts, starts_of(parts, axis), strict=True)
-    )
-    return functools.reduce(add, placed)
+    # Each reader gets the code of every part. A join of joins is stored, or that would multiply.
+    return copy(node) if any(map(_is_view_of_join, parts)) else node
+
+
+def _is_view_of_join(node: Node) -> bool:
+    while node.op != "join" and getattr(OPS.get(node.op), "kind", None) is Kind.VIEW:
+        node = node.inputs[0]
+    return node.op == "join"

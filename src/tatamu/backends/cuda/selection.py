@@ -41,8 +41,8 @@ class Arrangement:
     def leads(self, node: Node) -> bool:
         return _kind(node) is Kind.PRODUCT or node.op == "pause"
 
-    def stands_alone(self, node: Node) -> bool:
-        return node.op == "pause"
+    def may_follow(self, first: Node, node: Node) -> bool:
+        return first.op != "pause" and not self.leads(node)
 
     def same_loops(self, a: Node, b: Node) -> bool:
         is_alike = a.shape == b.shape and self.storage.order(a) == self.storage.order(b)

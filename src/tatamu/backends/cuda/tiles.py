@@ -129,11 +129,9 @@ def functions_of(k: Source) -> Functions:
 
 
 def _join(point: Point, *parts: Node, axis: int) -> Value:
-    shape = tuple(0 if a == axis else side for a, side in enumerate(parts[0].shape))
     value = point.constant(0)
     for part, starts in zip(parts, starts_of(parts, axis), strict=True):
-        steps = (1,) * len(starts)
-        value = movement.embed(point, part, starts=starts, steps=steps, shape=shape, fill=value)
+        value = movement.part_of_join(point, part, starts, axis, elsewhere=value)
     return value
 
 

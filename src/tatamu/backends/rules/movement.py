@@ -55,3 +55,10 @@ def embed(
             or (distance >= 0) & (distance % abs(step) == 0) & (place[-1] < x.shape[axis])
         )
     return point.choose(all_of(inside), point.moved_if(place, inside)[x], fill)
+
+
+def part_of_join(point: Point, part: Node, starts: Shape, axis: int, elsewhere: Number) -> Number:
+    whole = tuple(
+        0 if a == axis else side for a, side in enumerate(part.shape)
+    )  # 0: not the part's
+    return embed(point, part, starts=starts, steps=(1,) * len(starts), shape=whole, fill=elsewhere)

@@ -25,6 +25,7 @@ from tatamu.backends.cpu.dsl.values import (
     choose,
     maximum,
     minimum,
+    transposed,
     varies,
 )
 from tatamu.graph.places import all_of, ceil_div, unravel
@@ -46,6 +47,7 @@ __all__ = [
     "choose",
     "maximum",
     "minimum",
+    "transposed",
     "unravel",
     "varies",
     "word_of",

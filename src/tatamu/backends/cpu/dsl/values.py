@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias, overload
 
 import numpy as np
@@ -41,6 +42,9 @@ class Bool(Value):
 
     def first_lane(self) -> Bool:
         return Bool(self.k, self.k.emit.extract_element(self.ir, I32(0)))
+
+    def any_lane(self) -> Bool:
+        return Bool(self.k, self.k.intrinsic(f"vector.reduce.or.v{self.k.lanes}i1", BIT, self.ir))
 
     __rand__, __ror__ = __and__, __or__
 
@@ -230,14 +234,9 @@ class Float(Value):
         """self * factor + addend: one instruction, on any CPU that has it."""
         return self._intrinsic("fmuladd", factor, addend)
 
-    def swap_lanes(self, distance: int) -> Float:
-        """Lane i takes the value of lane i xor `distance`."""
-        order = self.k.vector(I32)([lane ^ distance for lane in range(self.k.lanes)])
-        return Float(self.k, self.k.emit.shuffle_vector(self.ir, self.ir, order))
-
-    def even_lanes(self, following: Float) -> Float:
-        """Every other lane of this vector, and then of the next."""
-        order = self.k.vector(I32)(list(range(0, 2 * self.k.lanes, 2)))
+    def shuffled(self, following: Float, source: Callable[[int], int]) -> Float:
+        """Lane i takes lane `source(i)` of this vector and the next, laid end to end."""
+        order = self.k.vector(I32)([*map(source, range(self.k.lanes))])
         return Float(self.k, self.k.emit.shuffle_vector(self.ir, following.ir, order))
 
     def to_int(self) -> Int:
@@ -276,6 +275,19 @@ def minimum(a: Index, b: Index) -> Index:
 
 def maximum(a: Index, b: Index) -> Index:
     return choose(a > b, a, b)
+
+
+def transposed(rows: Sequence[Float]) -> Sequence[Float]:
+    """The columns of a square of vectors. Each round interleaves its upper and lower halves."""
+    lanes, half = len(rows), len(rows) // 2
+
+    def interleaved(a: Float, b: Float, first: int) -> Float:
+        return a.shuffled(b, lambda lane: first + lane // 2 + lane % 2 * lanes)
+
+    for _ in range(half.bit_length()):
+        pairs = zip(rows[:half], rows[half:], strict=True)
+        rows = [interleaved(a, b, first) for a, b in pairs for first in (0, half)]
+    return rows
 
 
 def varies(value: Index | Condition) -> bool:

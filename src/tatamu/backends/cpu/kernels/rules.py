@@ -5,9 +5,11 @@ import math
 
 from tatamu.backends import rules
 from tatamu.backends.cpu.dsl import (
+    Bool,
     Condition,
     Float,
     Index,
+    Variable,
     choose,
     maximum,
     minimum,
@@ -19,8 +21,10 @@ from tatamu.backends.cpu.kernels.reductions import reduce
 from tatamu.backends.cpu.kernels.sums import fold
 from tatamu.backends.cpu.layout import Layout, View
 from tatamu.backends.cpu.targets import Element
+from tatamu.backends.rules.movement import part_of_join
 from tatamu.backends.rules.windows import narrow_conv_weight_grad, under
 from tatamu.graph import Node, Shape, Sliding, Windows
+from tatamu.ops.slicing import starts_of
 
 
 def view(point: Point, x: Node, *, shape: Shape) -> Float:
@@ -48,6 +52,16 @@ def max_pool(point: Point, x: Node, *, windows: Windows) -> Float:
     return choose(squares.is_nan(), squares, fold(k, "max_of_numbers", counts, term))
 
 
+def join(point: Point, *parts: Node, axis: int) -> Float:
+    """Most vectors lie within one part, and branch around the others."""
+    k, index, result = point.scope.k, point.place[axis], Variable(point.constant(0))
+    for part, starts in zip(parts, starts_of(parts, axis), strict=True):
+        inside = (index >= starts[axis]) & (index < starts[axis] + part.shape[axis])
+        with k.when(inside.any_lane() if isinstance(inside, Bool) and varies(inside) else inside):
+            result.value = part_of_join(point, part, starts, axis, elsewhere=result.value)
+    return result.value
+
+
 def words(point: Point, w: Node, *, element: Element, axis: int) -> Float:
     def part(number: int) -> Float:
         place, inside = list(point.place), list[Condition]([True] * len(w.shape))
@@ -60,6 +74,7 @@ def words(point: Point, w: Node, *, element: Element, axis: int) -> Float:
 
 RULES: dict[str, rules.Rule] = rules.RULES | {
     "view": view,
+    "join": join,
     "max_pool": max_pool,
     "words": words,
     "reduce_sum": functools.partial(reduce, "reduce_sum"),

@@ -60,5 +60,5 @@ def _few_steps(counts: Sequence[Index]) -> Iterator[tuple[int, ...]] | None:
 def across_lanes(vector: Float, combine: Combine = operator.add) -> Float:
     """Every lane combined, in every lane."""
     for power in reversed(range(vector.k.lanes.bit_length() - 1)):
-        vector = combine(vector, vector.swap_lanes(2**power))
+        vector = combine(vector, vector.shuffled(vector, (2**power).__xor__))
     return vector

@@ -4,13 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tatamu.backends.cpu.dsl import Index, ceil_div, minimum
+from tatamu.backends.cpu.dsl import Index, ceil_div, minimum, transposed
+from tatamu.backends.cpu.kernels.functions import ELEMENTWISE
 from tatamu.backends.cpu.kernels.kernel import Kernel, Setting
 from tatamu.backends.cpu.kernels.point import Scope
 from tatamu.graph import Node, at_batch
 from tatamu.passes.fusion import Group
 
 ITEM_CYCLES = 1000  # enough that finding an item's place costs nothing beside it
+SHORTEST_TRANSPOSED = 4  # for fewer vectors, gathering them is as quick
 
 
 class Sweep(Kernel):
@@ -24,13 +26,13 @@ class Sweep(Kernel):
         self.panel = layout.width // self.lanes or 1
         takes_the_lanes = self.first.attrs.get("across") is not None
         self.vector_axis = None if takes_the_lanes else layout.vector_axis(self.first.shape)
-        # Gathering channels from NCHW rows, the offsets stay the same all along a row.
-        rows = (
-            x
-            for x in group.reads
-            if len(x.shape) == 4 and setting.layouts[x].vector_axis(x.shape) == 3
-        )
-        if self.order == (0, 2, 3, 1) and self.vector_axis == 1 and any(rows):
+        read_axes = {x: setting.layouts[x].vector_axis(x.shape) for x in group.reads}
+        self.crosswise = next((x for x, a in read_axes.items() if self._transposes(x, a)), None)
+        self.cross_axis = read_axes[self.crosswise] if self.crosswise else None
+        # Between NCHW and channels last, one row of all channels stays in the first cache.
+        reads_rows = any(len(x.shape) == 4 and axis == 3 for x, axis in read_axes.items())
+        to_channels = self.order == (0, 2, 3, 1) and self.vector_axis == 1 and reads_rows
+        if to_channels or (self.order == (0, 1, 2, 3) and self.cross_axis == 1):
             self.order = (0, 2, 1, 3)
 
         extents: Any = self._extents(setting.typical_batch)
@@ -41,11 +43,18 @@ class Sweep(Kernel):
             self.cut -= 1
         self.piece = math.ceil(ITEM_CYCLES / cycles)
 
+    def _transposes(self, x: Node, axis: int | None) -> bool:
+        """Whether x is read in place, but its vectors lie along another axis than the result's."""
+        if x.shape != self.first.shape or None in (axis, self.vector_axis):
+            return False
+        is_in_place = all(node.op in ELEMENTWISE or not node.inputs for node in self.computed)
+        sides: Any = at_batch(x.shape, self.setting.typical_batch)
+        return is_in_place and axis != self.vector_axis and sides[axis] >= SHORTEST_TRANSPOSED
+
     def _extents(self, batch: Index) -> list[Index]:
         sides = at_batch(self.first.shape, batch)
-        width = self.lanes * self.panel
-        steps = [ceil_div(sides[a], width if a == self.vector_axis else 1) for a in self.order]
-        return steps or [1]
+        widths = {self.vector_axis: self.lanes * self.panel, self.cross_axis: self.lanes}
+        return [ceil_div(sides[axis], widths.get(axis, 1)) for axis in self.order] or [1]
 
     def grid(self, batch: Index) -> Sequence[Index]:
         extents = self._extents(batch)
@@ -77,16 +86,40 @@ class Sweep(Kernel):
             return
         first, vectors = place[axis] * self.panel, ceil_div(scope.sides(shape)[axis], self.lanes)
         for v in scope.k.range(minimum(vectors - first, self.panel) if self.panel > 1 else 1):
-            scope.store(
-                scope.point(shape, [*place[:axis], scope.k.block(first + v), *place[axis + 1 :]])
-            )
+            if self.crosswise and self.cross_axis is not None:
+                square = _with(place, axis, first + v)
+                self._visit_square(scope, square, self.crosswise, axis, self.cross_axis)
+            else:
+                scope.store(scope.point(shape, _with(place, axis, scope.k.block(first + v))))
+
+    def _visit_square(
+        self, scope: Scope, place: list[Index], x: Node, axis: int, cross: int
+    ) -> None:
+        """Loads whole vectors of x and transposes them, which takes a sixth of gathering's steps.
+
+        `place` counts in vectors along both axes.
+        """
+        k, lanes, sides = scope.k, self.lanes, scope.sides(x.shape)
+        crosswise, columns = _with(place, cross, k.block(place[cross])), k.scratch(lanes * lanes)
+        lines = (minimum(place[axis] * lanes + i, sides[axis] - 1) for i in range(lanes))
+        rows = [scope.point(x.shape, _with(crosswise, axis, line))[x] for line in lines]
+        for i, column in enumerate(transposed(rows)):
+            (columns + i * lanes).store(column)
+        lengthwise, start = _with(place, axis, k.block(place[axis])), place[cross] * lanes
+        for j in k.range(minimum(sides[cross] - start, lanes)):
+            point = scope.point(x.shape, _with(lengthwise, cross, start + j))
+            point.known[x] = (columns + j * lanes).load()
+            scope.store(point)
 
     def cycles(self, batch: int) -> float:
         extents: Any = self._extents(batch)
         inner = sum(_cycles(node, batch) for node in self.computed) / self.lanes
-        return max(
-            inner, math.prod(extents) * self.panel * (len(self.computed) + len(self.buffers))
-        )
+        vectors = math.prod(extents) * self.panel * (self.lanes if self.crosswise else 1)
+        return max(inner, vectors * (len(self.computed) + len(self.buffers)))
+
+
+def _with(place: Sequence[Index], axis: int, index: Index) -> list[Index]:
+    return [*place[:axis], index, *place[axis + 1 :]]
 
 
 def _cycles(node: Node, batch: int) -> int:
