@@ -52,6 +52,7 @@ def test_clutter_is_passed_over_in_silence(tmp_path, rng, caplog):
     write_photos(tmp_path, {"fern": 4, "moss": 4}, rng)
     touch(tmp_path, ".ipynb_checkpoints/x.png", "fern/.ipynb_checkpoints/y.png", ".DS_Store")
     touch(tmp_path, "__MACOSX/fern/._a.jpg", "moss/._b.jpg", "moss/Thumbs.db", "README.txt")
+    touch(tmp_path, "why/0.grad-cam.png", "runs/x/model.safetensors", "runs/x/report.html")
     (tmp_path / "fern/loop").symlink_to(tmp_path)
     examples = read(tmp_path)
     assert (examples.classes, len(examples), caplog.text) == (("fern", "moss"), 8, "")
@@ -137,6 +138,7 @@ def test_tables_as_spreadsheets_save_them(content, tmp_path):
         (b"before,after,label\na.jpg,b.jpg,cat\n", "path column is 'before' or 'after'"),
         (b"path,label\na.jpg,cat\na.jpg,dog\n", "line 3 disagrees with line 2"),
         (b"path,label\na.jpg,cat\nb.jpg,Cat\n", r"'cat' \(line 2\) and 'Cat' \(line 3\)"),
+        (b"path,label\na.jpg,cat\nb.jpg,cat.\n", "'cat' .* and 'cat.'"),
         (b"path,label\na.jpg,1\nb.jpg,1.0\n", "'1' .* and '1.0'"),
         (b"path,label\na.jpg,cat, tabby\n", "line 2 has more cells"),
         (b"path,label,split\na.jpg,cat,later\n", "'later' is not train, val or test"),
@@ -160,6 +162,14 @@ def test_a_table_finds_files_in_either_spelling_and_names_what_it_lacks(tmp_path
     assert (examples.classes, examples.photos.is_for_validation.tolist()) == ((whole,), [0, 1])
     assert "lost.jpg: No such file" in caplog.text
     assert "new.jpg, which has no label" in caplog.text
+
+
+def test_an_archive_and_a_table_in_the_wrong_folder(tmp_path):
+    with pytest.raises(DataError, match="is an archive"):
+        Dataset(touch(tmp_path, "photos.ZIP") / "photos.ZIP")
+    (tmp_path / "labels.csv").write_text(CLEAN, "utf-8")
+    with pytest.raises(DataError, match=r"No such file.*paths start from its own folder"):
+        read(tmp_path / "labels.csv")
 
 
 def near_copies(picture):

@@ -42,6 +42,9 @@ def test_the_command_trains_and_finds_the_rare_class(run):
     folder, photos, result = run
     assert result.stderr.index("<u>.png: it is empty") < result.stderr.index("Training on")
     assert "\x1b" not in result.stderr + result.stdout
+    assert re.search(
+        r"Validation accuracy .*95% interval.*\n.*groups of copies \(1\)", result.stderr
+    )
     assert "on 30 held-out images" in result.stdout
     figures = json.loads(command("evaluate", folder, photos, "--json").stdout)
     assert min(each["recall"] for each in figures["per_class"]) >= 0.8

@@ -155,6 +155,26 @@ def test_a_diverged_run_keeps_its_last_good_model(photos, tmp_path, monkeypatch)
     saved = tatamu.load(tmp_path / "run").network.state_dict()
     assert len(outcome(tmp_path / "run")[1]) == 2
     assert all((saved[name] == array).all() for name, array in network.state_dict().items())
+    page = (tmp_path / "run/report.html").read_text()
+    assert "diverged in epoch 3" in page and "from epoch 2" in page
+
+
+def test_a_run_that_diverges_at_once_reports_on_its_new_last_layer(
+    photos, random_weights, tmp_path, monkeypatch
+):
+    stop_at(1, monkeypatch, failure=None)
+    with pytest.raises(TrainingError, match="has the last good model, and a report"):
+        tatamu.fit(photos, pretrained=random_weights, size=48, out=tmp_path / "run")
+    assert "from before the first epoch" in (tmp_path / "run/report.html").read_text()
+    with pytest.raises(TrainingError, match=r"than 0.003.$"):
+        tatamu.fit(photos, small_network(), out=tmp_path / "none")
+    assert not (tmp_path / "none").exists()
+
+
+def test_a_loss_that_explodes_but_stays_finite_gets_a_warning(digits, tmp_path, caplog):
+    tatamu.fit((digits.images[:300], digits.labels[:300]), "mlp", lr=3, epochs=1, out=tmp_path)
+    assert "where guessing gives 2.3" in caplog.text
+    assert "Training went wrong" in (tmp_path / "report.html").read_text()
 
 
 def test_what_cannot_be_resumed(photos, tmp_path, monkeypatch):

@@ -27,6 +27,10 @@ class TrainingError(TatamuError):
     """A run cannot start or go on."""
 
 
+class DivergenceError(TrainingError):
+    """The loss or the weights are no longer finite."""
+
+
 class DeviceError(TatamuError):
     """A GPU is missing, unfit or out of memory."""
 

@@ -7,22 +7,25 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tatamu.api import narration
 from tatamu.api.classifier import Classifier, PathLike
 from tatamu.api.starting import Start
 from tatamu.backends import Engine
 from tatamu.cluster import ALONE, world
-from tatamu.data.examples import Examples, some
+from tatamu.data.examples import Examples
+from tatamu.data.preprocessing import Preprocessing
 from tatamu.data.sources import SHIPPED, Dataset, Source
-from tatamu.data.splitting import Division, divide
-from tatamu.errors import DataError, SettingError, TrainingError
+from tatamu.data.splitting import Past, divide
+from tatamu.errors import DataError, DivergenceError, SettingError, TrainingError
+from tatamu.formats.checks import tuples
 from tatamu.formats.model import Model
 from tatamu.models import Weights
 from tatamu.models.transfer import kept_in_fine_tuning
 from tatamu.nn import Module
 from tatamu.progress import Reporter
 from tatamu.training.checkpoint import Checkpoint
-from tatamu.training.findings import findings_of
-from tatamu.training.loop import Epoch, Progress, Trainer
+from tatamu.training.findings import Findings, findings_of
+from tatamu.training.loop import Progress, Trainer
 from tatamu.training.recipe import Recipe, fine_tuning_rate
 from tatamu.training.run_folder import REPORT, RunFolder
 from tatamu.training.shared_folder import SharedFolder
@@ -65,8 +68,13 @@ def fit(
     options = {
         "model": _label(model),
         "pretrained": _label(pretrained),
-        **{"size": size, "mirror": mirror, "epochs": epochs, "batch_size": batch_size},
-        **{"lr": lr, "seed": seed, "precision": precision},
+        "size": size,
+        "mirror": mirror,
+        "epochs": epochs,
+        "batch_size": batch_size,
+        "lr": lr,
+        "seed": seed,
+        "precision": precision,
     }
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     cluster = world() if together else ALONE
@@ -86,14 +94,7 @@ def fit(
             run, trainer = job.resumed(folder.checkpoint, model, given)
         else:
             run, trainer = job.begun(model, classes, given)
-        for epoch in trainer.epochs(run.progress, reporter):
-            if folder:
-                folder.save_epoch(run)
-            reporter.say(_describe(epoch, trainer.recipe.epochs))
-        if folder:
-            from tatamu.explain.report import report  # loads Jinja and Pillow
-
-            folder.write(REPORT, report(findings_of(trainer, run.progress), run.settings))
+        job.train(run, trainer)
 
     classifier = Classifier.of(run.model, engine)
     classifier.history = run.progress.history
@@ -122,7 +123,9 @@ class _Job:
         if recipe.fine_tune:
             frozen = frozen or kept_in_fine_tuning(trained.network, trained.preprocessing.shape)
             recipe = replace(recipe, lr=given.get("lr") or fine_tuning_rate(trained.network))
-        trainer = self._trainer(trained, examples, recipe)
+        # The other ranks need not see the folder of the run that the model comes from.
+        past = Past(**tuples(self.dataset.cluster.gather_json(vars(start.past))[0]))
+        trainer = self._trainer(trained, examples, recipe, past)
         settings = {
             "data": self.dataset.name,
             "model": given.get("model", start.network),
@@ -132,7 +135,9 @@ class _Job:
             "given": given,
         }
         checksum = trainer.examples.checksum() if self.folder else 0
-        run = Checkpoint(trained, Progress(sorted(frozen)), settings, checksum)
+        after = past.after(trainer.examples, trainer.division)
+        run = Checkpoint(trained, Progress(sorted(frozen)), settings, checksum, past, after)
+        narration.start(run, trainer, self.reporter)
         if self.folder:
             self.folder.save_settings(settings)
 
@@ -150,7 +155,7 @@ class _Job:
             if value != run.settings.get(name):
                 raise SettingError(
                     f"The run in {self.folder.path} has {name} {run.settings.get(name)}, not"
-                    f" {value}. Resume it as it is, or pass it as the model of a new run."
+                    f" {value}. Resume it as it is, or {self._how_to_train_further}."
                 )
         if isinstance(model, Module | Model):  # to be trained in place
             own = model if isinstance(model, Model) else replace(run.model, network=model)
@@ -159,17 +164,51 @@ class _Job:
             run = replace(run, model=own)
 
         examples = self._read(run.model.preprocessing)
-        trainer = self._trainer(run.model, examples, Recipe.from_settings(run.settings))
+        trainer = self._trainer(run.model, examples, Recipe.from_settings(run.settings), run.before)
         if trainer.examples.checksum() != run.data_checksum:
             raise TrainingError(
                 f"The images or labels in {self.dataset.name} are not those that the run in"
-                f" {self.folder.path} began with. Pass it as the model of a new run."
+                f" {self.folder.path} began with. Undo that, or {self._how_to_train_further}."
             )
         self.folder.save_results(run)
-        self.reporter.say(f"Resuming after epoch {len(run.progress.history)}.")
+        narration.start(run, trainer, self.reporter)
+        done, epochs = len(run.progress.history), trainer.recipe.epochs
+        self.reporter.say(f"Resuming after epoch {done} of {epochs}.")
         return run, trainer
 
-    def _read(self, preprocessing: Any) -> Examples:
+    @property
+    def _how_to_train_further(self) -> str:
+        assert self.folder is not None
+        return f"train it further in a new run: --model {self.folder.path}"
+
+    def train(self, run: Checkpoint, trainer: Trainer) -> None:
+        try:
+            for epoch in trainer.epochs(run.progress, self.reporter):
+                if self.folder:
+                    self.folder.save_epoch(run)
+                narration.epoch(epoch, trainer.recipe.epochs, self.reporter)
+        except DivergenceError as error:
+            if not (self.folder and (run.progress.history or trainer.recipe.new_head)):
+                raise
+            self._report(self.folder, run, trainer, failure=str(error))
+            raise DivergenceError(
+                f"{error} {self.folder.path} has the last good model, and a report on it."
+            ) from None
+        if failure := narration.explosion(run):
+            self.reporter.warn(failure)
+        if self.folder:
+            narration.findings(self._report(self.folder, run, trainer, failure), self.reporter)
+
+    def _report(
+        self, folder: RunFolder, run: Checkpoint, trainer: Trainer, failure: str | None
+    ) -> Findings:
+        from tatamu.explain.report import report  # loads Jinja and Pillow
+
+        findings = findings_of(trainer, run)
+        folder.write(REPORT, report(findings, run.settings, failure))
+        return findings
+
+    def _read(self, preprocessing: Preprocessing | None) -> Examples:
         self.dataset.check_classes()
         examples = self.dataset.read("train", preprocessing, self.engine.cores)
         if examples.labels.min() == examples.labels.max():
@@ -178,23 +217,10 @@ class _Job:
             )
         return examples
 
-    def _trainer(self, model: Model, examples: Examples, recipe: Recipe) -> Trainer:
+    def _trainer(self, model: Model, examples: Examples, recipe: Recipe, past: Past) -> Trainer:
         examples = examples.numbered_as(model.classes)
-        division = divide(examples, recipe.validation_share, recipe.seed)
-        trainer = Trainer(model, examples, division, recipe, self.engine, self.dataset.cluster)
-        self._announce(examples, division)
-        return trainer
-
-    def _announce(self, examples: Examples, division: Division) -> None:
-        counts = len(division.training), len(division.validation)
-        if examples.photos and (classes := examples.classes):
-            self.reporter.say(f"{len(classes):,} classes: {some(classes)}.")
-        if copies := len(examples) - sum(counts):
-            self.reporter.warn(
-                f"Validation photos that copy a training photo are left out: {copies:,}."
-            )
-        ranks = f", with {size} ranks" if (size := self.dataset.cluster.size) > 1 else ""
-        self.reporter.say("Training on {:,} images, validating on {:,}{}.".format(*counts, ranks))
+        division = divide(examples, recipe.validation_share, recipe.seed, past)
+        return Trainer(model, examples, division, recipe, self.engine, self.dataset.cluster)
 
 
 def _label(value: object) -> object:
@@ -202,10 +228,3 @@ def _label(value: object) -> object:
     if isinstance(value, Module | Model):
         return type(value).__name__
     return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _describe(epoch: Epoch, epochs: int) -> str:
-    accuracy = epoch.validation_accuracy
-    validation = "" if accuracy is None else f"  validation accuracy {accuracy:.2%}"
-    number = f"{epoch.epoch:>{len(str(epochs))}}/{epochs}"
-    return f"Epoch {number}  loss {epoch.train_loss:.4f}{validation}  {epoch.seconds:.1f} s"

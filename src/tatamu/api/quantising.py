@@ -38,8 +38,8 @@ def quantize(model: Any, data: Any, **engine: Any) -> Module | Classifier:
         batches = np.array_split(images, len(images) // 16 or 1)
         return quantised(model, images.shape[1:], batches, Engine(**engine))
 
-    model, chosen = model if isinstance(model, Model) else load(model), Engine(**engine)
-    steps = model.preprocessing
+    model = model if isinstance(model, Model) else load(model)
+    steps, chosen = model.preprocessing, Engine(**engine)
     images = Dataset(data).sample(steps, chosen.cores, CALIBRATION_IMAGES)
     batches = np.array_split(images, len(images) // batch_size_for(steps) or 1)
     network = quantised(model.network, steps.shape, batches, chosen)
@@ -88,11 +88,8 @@ def _file_bytes(model: Classifier) -> int:
 
 
 def _seconds(model: Classifier, examples: Examples) -> float:
-    steps, rows = (
-        model.preprocessing,
-        np.arange(batch_size_for(model.preprocessing)) % len(examples),
-    )
+    steps = model.preprocessing
+    rows = np.arange(batch_size_for(steps)) % len(examples)
     batch = steps.standardise(examples.images[rows], steps.white_of(examples.images))
-    return float(
-        np.median(timeit.repeat(lambda: model.scorer.of_batch(batch), number=1, repeat=7))
-    ) / len(rows)
+    times = timeit.repeat(lambda: model.scorer.of_batch(batch), number=1, repeat=7)
+    return float(np.median(times)) / len(rows)

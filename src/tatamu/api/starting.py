@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from tatamu.data.examples import Examples, class_names
 from tatamu.data.listing import Listing
 from tatamu.data.preprocessing import Preprocessing
 from tatamu.data.sources import Dataset
+from tatamu.data.splitting import NO_PAST, Past
 from tatamu.errors import SettingError, ShapeError, whole_number
 from tatamu.formats.model import Model, logits
 from tatamu.formats.model_file import storable_graph
@@ -23,6 +25,7 @@ from tatamu.models.pretrained import TORCHVISION, find
 from tatamu.models.transfer import TappedResNet, input_channels
 from tatamu.nn import Module, Tensor
 from tatamu.training.recipe import FINE_TUNING, FROM_SCRATCH, PHOTOS, QUICK, Recipe
+from tatamu.training.run_folder import past_of
 
 PRETRAINED_SIDE, SCRATCH_SIDE, SMALL_SIDE = 288, 128, 48
 MOST_ENLARGED = 4  # ImageNet's filters expect large things, so small pictures are enlarged
@@ -33,6 +36,7 @@ class Start:
     network: str | Module | Model  # a name is built once the classes are known
     weights: Weights  # for a name
     side: int | None  # for photos
+    past: Past
 
     @classmethod
     def chosen(
@@ -42,14 +46,16 @@ class Start:
         size: int | None,
         dataset: Dataset,
     ) -> "Start":
-        listing = dataset.listing
+        listing, past = dataset.listing, NO_PAST
         side = _typical_side(listing) if listing and size is None else size or 0
         if model is None and (listing or pretrained):
             model = "resnet20" if pretrained is False and side <= SMALL_SIDE else "resnet18"
         elif model is None:
             model = (dataset.public_set or PublicSet).network
-        elif not isinstance(model, Module | Model) and not is_built_in(model):
-            model = open_file(model)
+        elif isinstance(model, Model):
+            past = Past(has_gaps=True)
+        elif not isinstance(model, Module) and not is_built_in(model):
+            past, model = past_of(Path(model)), open_file(model)
 
         network: str | Module | Model
         if isinstance(model, Module | Model):
@@ -60,11 +66,13 @@ class Start:
             network = os.fspath(model)
             if pretrained is None:
                 pretrained = bool(listing and ARCHITECTURES[network].weights)
-        if size is not None and (listing is None or isinstance(model, Model)):
-            raise SettingError("size is for photos and a new model. Arrays are never resized.")
-        start = cls(
-            network, pretrained, None if size is None else whole_number("size", size, most=4096)
-        )
+        if size is not None and listing is None:
+            raise SettingError("size is for photos. Data sets and arrays are never resized.")
+        if size is not None and isinstance(model, Model):
+            side = model.preprocessing.shape[1]
+            raise SettingError(f"size is for a new model. This one keeps its own, {side}.")
+        size = None if size is None else whole_number("size", size, most=4096)
+        start = cls(network, pretrained, size, past)
         return replace(start, side=start._side_for(side)) if listing and size is None else start
 
     @property

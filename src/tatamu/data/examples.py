@@ -30,6 +30,11 @@ class Photos:
     is_for_validation: Array  # by the user's own split
     notes: list[str]  # on what was left out
 
+    def fingerprints(self) -> Array:
+        """They outlast a new name. With 32 bits alone, some would collide in a large set."""
+        more = np.array([zlib.crc32(each.tobytes()) for each in self.thumbnails], np.uint64)
+        return self.checksums.astype(np.uint64) << 32 | more
+
 
 @dataclass(frozen=True)
 class Examples:

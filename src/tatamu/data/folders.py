@@ -10,6 +10,7 @@ from tatamu.errors import DataError
 
 # What systems and programs leave among a user's files.
 CLUTTER = (".", "__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
+HEAT = ".grad-cam.png"  # ends the names of the pictures that tatamu itself writes
 
 
 def is_picture(path: Path) -> bool:
@@ -32,7 +33,9 @@ def _files(top: Path) -> Iterator[Path]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith(CLUTTER))
-        yield from (Path(folder, name) for name in sorted(names) if not name.startswith(CLUTTER))
+        for name in sorted(names):
+            if not (name.startswith(CLUTTER) or name.endswith(HEAT)):
+                yield Path(folder, name)
 
 
 def list_folder(top: Path) -> Listing:
@@ -67,10 +70,11 @@ def list_folder(top: Path) -> Listing:
     if loose := [parts for parts in pictures if len(parts) <= level + 1]:
         first = top.joinpath(*loose[0])
         notes.append(f"Left out {len(loose):,} in no class's folder, such as {first}.")
+    runs = {path.parent for path in files if path.suffix == ".safetensors"}  # from `tatamu train .`
     if others := Counter(
         path.suffix.lower() or "no ending"
         for path in files
-        if len(path.parts) > level + 1 and not is_picture(path)
+        if len(path.parts) > level + 1 and not is_picture(path) and path.parent not in runs
     ):
         kinds = ", ".join(f"{count:,} with {ending}" for ending, count in others.most_common(8))
         notes.append(f"Left out files that are not pictures that tatamu reads: {kinds}.")

@@ -57,7 +57,9 @@ def read_photos(
     )
     if not len(numbers):
         first = f" {notes[-1].removeprefix('Left out: ')}" if notes else ""
-        raise DataError(f"{listing.source} has no picture that can be read.{first}")
+        is_table = Path(listing.source).is_file()
+        hint = " Its paths start from its own folder." if is_table else ""
+        raise DataError(f"{listing.source} has no picture that can be read.{first}{hint}")
     for note in notes:
         reporter.warn(note)
 

@@ -25,6 +25,7 @@ Source: TypeAlias = str | os.PathLike[str] | tuple[Any, Any]
 SHIPPED = "digits"
 NAMES = (SHIPPED, *PUBLIC_SETS)
 WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 
 
 class Dataset:
@@ -60,6 +61,8 @@ class Dataset:
             self.listing = None if self._files else list_folder(path)
         elif path.suffix.lower() in WORKBOOKS:
             raise DataError(f'{path} is a workbook. Save its table as "CSV UTF-8".')
+        elif path.is_file() and path.suffix.lower() in ARCHIVES:
+            raise DataError(f"{path} is an archive. Unpack it, and pass what comes out.")
         elif path.is_file() and not is_picture(path):
             self.listing = list_table(path)
         else:

@@ -136,7 +136,7 @@ def _check_spellings(file: Path, labels: dict[str, Row]) -> None:
     """Labels are typed, so "Cat" and "cat" may or may not be one class."""
     seen: dict[str, str] = {}
     for label, row in labels.items():
-        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
         other = seen.setdefault(re.sub(r"^(\d+)[.,]0+$", r"\1", plain), label)
         if other != label:
             raise DataError(

@@ -11,6 +11,7 @@ from tatamu.data.pictures import as_picture
 from tatamu.data.preprocessing import viewable
 from tatamu.explain.charts import Chart
 from tatamu.explain.pages import data_url, render
+from tatamu.graph import Array
 from tatamu.training.findings import Findings
 from tatamu.training.opinions import ANSWER, CONFIDENCE
 
@@ -29,25 +30,24 @@ class Card:
     confidence: float
 
 
-def report(findings: Findings, settings: Mapping[str, Any]) -> str:
+def report(findings: Findings, settings: Mapping[str, Any], failure: str | None) -> str:
+    """`failure` says what went wrong in training, if anything did."""
     examples, division = findings.examples, findings.division
-    mistakes, doubtful, groups = (
-        findings.mistakes(),
-        findings.doubtful_labels(),
-        findings.duplicates(),
-    )
+    mistakes, doubtful = findings.mistakes(), findings.doubtful_labels()
+    groups = findings.duplicates()
     is_validated = bool(len(division.validation))
 
-    def cards(rows: Any, most: int = MOST_CARDS) -> list[Card]:
+    def cards(rows: Array, most: int = MOST_CARDS) -> list[Card]:
         return [_card(findings, row) for row in rows[:most].tolist()]
 
     return render(
         "report.html",
         findings=findings,
+        failure=failure,
         settings={name: value for name, value in settings.items() if name not in ("data", "given")},
         result=findings.evaluation if is_validated else None,
         trained_on=np.bincount(examples.labels[division.training], minlength=len(findings.classes)),
-        curves=_curves(findings),
+        curves=_curves(findings) if findings.history else [],
         coverage=[(t, *findings.coverage(t)) for t in THRESHOLDS] if is_validated else [],
         coverage_chart=_coverage_chart(findings) if is_validated else None,
         has_matrix=len(findings.classes) <= LARGEST_MATRIX,

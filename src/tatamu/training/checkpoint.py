@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tatamu.backends import Engine
+from tatamu.data.splitting import NO_PAST, Past
 from tatamu.formats.checks import fields_for, typed
 from tatamu.formats.model import Model
 from tatamu.formats.model_file import model_from, reading, save_model
@@ -25,6 +26,8 @@ class Checkpoint:
     progress: Progress
     settings: Mapping[str, Any]
     data_checksum: int
+    before: Past = NO_PAST  # from which a resumed run divides its photos in the same way
+    after: Past = NO_PAST  # from which a later run does
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
@@ -32,6 +35,8 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     run = {
         "settings": checkpoint.settings,
         "data_checksum": checkpoint.data_checksum,
+        "before": vars(checkpoint.before),
+        "after": vars(checkpoint.after),
         "frozen": progress.frozen,
         "history": [asdict(epoch) for epoch in progress.history],
     }
@@ -52,10 +57,22 @@ def load_checkpoint(path: Path) -> Checkpoint:
         )
         model, checksum = model_from(description, arrays), run["data_checksum"]
         checkpoint = Checkpoint(
-            model, progress, run["settings"], typed("data_checksum", checksum, int)
+            model,
+            progress,
+            run["settings"],
+            typed("data_checksum", checksum, int),
+            _past_from(run.get("before", {})),
+            _past_from(run.get("after", {"has_gaps": True})),
         )
         _check_progress(checkpoint, _recipe_of(checkpoint))
         return checkpoint
+
+
+def _past_from(values: Mapping[str, Any]) -> Past:
+    past = Past(**fields_for(Past, values))
+    if not all(0 <= fingerprint < 2**64 for fingerprint in past.trained + past.validated):
+        raise ValueError("a photo's fingerprint is out of range")
+    return past
 
 
 def given_options(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What a finished run can say about its model and its data."""
+"""What a run can say about its model and its data."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,8 @@ from tatamu.data.examples import Examples
 from tatamu.data.splitting import Division
 from tatamu.graph import Array
 from tatamu.training.calibration import probabilities
-from tatamu.training.loop import Epoch, Progress, Trainer
+from tatamu.training.checkpoint import Checkpoint
+from tatamu.training.loop import Epoch, Trainer
 from tatamu.training.metrics import Evaluation
 from tatamu.training.opinions import ANSWER, BELIEF, CONFIDENCE, opinions_of
 
@@ -23,6 +24,7 @@ class Findings:
     history: list[Epoch]
     temperature: float
     opinions: Array  # for every row; NaN where there is none
+    may_be_flattered: bool  # the starting model may have been trained on the validation images
 
     @property
     def evaluation(self) -> Evaluation:
@@ -58,10 +60,10 @@ class Findings:
         return len(answered) / len(rows), float(is_right.mean()) if len(answered) else None
 
 
-def findings_of(trainer: Trainer, progress: Progress) -> Findings:
+def findings_of(trainer: Trainer, run: Checkpoint) -> Findings:
     """A model has learnt some wrong labels by heart, so earlier opinions on them count for more."""
     model, examples, division = trainer.model, trainer.examples, trainer.division
-    opinions = np.full((len(examples), 3), np.nan, np.float32)
+    progress, opinions = run.progress, np.full((len(examples), 3), np.nan, np.float32)
 
     def ask(rows: Array, known_scores: Array | None = None) -> Array:
         scores = (
@@ -77,5 +79,11 @@ def findings_of(trainer: Trainer, progress: Progress) -> Findings:
         opinions[division.training] = ask(division.training)
     opinions = trainer.cluster.from_first(opinions)  # so that all pick the same photos to show
     return Findings(
-        examples, model.classes, division, progress.history, model.temperature, opinions
+        examples,
+        model.classes,
+        division,
+        progress.history,
+        model.temperature,
+        opinions,
+        run.before.has_gaps,
     )

@@ -85,9 +85,8 @@ def _ridge(features: Array, labels: Array, classes: int) -> tuple[Array, Array, 
     counts = np.bincount(labels, minlength=classes)
     importance = len(labels) / (counts > 0).sum() / counts[labels]
     centre, spread = features.mean(0), features.std(0)
-    scale = 1 / (
-        spread + np.median(spread) / 10 + spread.mean() / 100 + 1e-12
-    )  # nearly constant features stay small
+    # The floor keeps nearly constant features small.
+    scale = 1 / (spread + np.median(spread) / 10 + spread.mean() / 100 + 1e-12)
     features -= centre
     features *= scale
 

@@ -13,7 +13,7 @@ from tatamu.backends import Engine
 from tatamu.cluster import Cluster
 from tatamu.data.examples import Examples
 from tatamu.data.splitting import Division
-from tatamu.errors import TrainingError
+from tatamu.errors import DivergenceError
 from tatamu.formats.model import Model
 from tatamu.graph import Array
 from tatamu.nn import Module
@@ -75,20 +75,19 @@ class Trainer:
         self._step = Step(model.network, optimizer, loss, engine, recipe.seed, cluster=cluster)
 
     def epochs(self, progress: Progress, reporter: Reporter) -> Iterator[Epoch]:
-        """After an error, the model is left as the last whole epoch made it."""
+        """If it diverges, the model is left as the last whole epoch made it."""
         network, optimizer = self.model.network, self._step.optimizer
         optimizer.load_state_dict(network, progress.optimizer, len(progress.history) * self._steps)
         with _frozen(network, progress.frozen):
             for number in range(len(progress.history) + 1, self.recipe.epochs + 1):
                 started = time.perf_counter()
-                with _undone_on_error(network):
+                with self._undone_if_diverged():
                     loss = self._train(number, reporter)
-                    self._check_is_finite(number, loss)
+                    weights = (weight.data for _, weight in network.named_weights())
+                    self._check_are_finite(number, loss, *weights)
                     if number == self.recipe.epochs:
                         self._finish(reporter)
-                    accuracy, surprise = self._validate()
-                    if surprise is not None and not math.isfinite(surprise):
-                        self._check_is_finite(number, surprise)
+                    accuracy, surprise = self._validate(number)
                 progress.history.append(
                     Epoch(number, loss, accuracy, time.perf_counter() - started, surprise)
                 )
@@ -119,26 +118,36 @@ class Trainer:
         rows = self.division.training
         return fit_head(self.model, self.examples, rows, self._features, reporter, self.cluster)
 
-    def _validate(self) -> tuple[float | None, float | None]:
+    def _validate(self, number: int) -> tuple[float | None, float | None]:
         """Calibrates the model, and gives its accuracy and its loss after that."""
         if not len(rows := self.division.validation):
             return None, None
         scores, labels = self.scorer.of_rows(self.examples, rows), self.examples.labels[rows]
-        self.validation_scores = scores
-        if not np.isfinite(scores).all():
-            return None, math.nan
+        self._check_are_finite(number, scores)
         self.model.temperature = fit_temperature(scores, labels)
-        return float(np.mean(scores.argmax(1) == labels)), mean_surprise(
-            scores / self.model.temperature, labels
-        )
+        surprise = mean_surprise(scores / self.model.temperature, labels)
+        self._check_are_finite(number, surprise)
+        self.validation_scores = scores
+        return float(np.mean(scores.argmax(1) == labels)), surprise
 
-    def _check_is_finite(self, number: int, loss: float) -> None:
-        weights = (weight.data for _, weight in self.model.network.named_weights())
-        if not (math.isfinite(loss) and all(np.isfinite(array).all() for array in weights)):
-            raise TrainingError(
+    def _check_are_finite(self, number: int, *values: float | Array) -> None:
+        if not all(np.isfinite(value).all() for value in values):
+            raise DivergenceError(
                 f"Training diverged in epoch {number}: the loss or the weights are no longer"
-                f" finite. Try a lower learning rate, such as {self.recipe.lr / 10:g}."
+                f" finite. Start again with a far lower learning rate than {self.recipe.lr:g}."
             )
+
+    @contextmanager
+    def _undone_if_diverged(self) -> Iterator[None]:
+        model = self.model
+        weights = {name: weight.data for name, weight in model.network.named_weights()}
+        rest = model.temperature, model.views, self.scorer
+        try:
+            yield
+        except DivergenceError:
+            model.network.load_state_dict(weights)
+            model.temperature, model.views, self.scorer = rest
+            raise
 
 
 @contextmanager
@@ -151,13 +160,3 @@ def _frozen(network: Module, names: Collection[str]) -> Iterator[None]:
     finally:
         for weight in free:
             weight.frozen = False
-
-
-@contextmanager
-def _undone_on_error(network: Module) -> Iterator[None]:
-    before = {name: weight.data for name, weight in network.named_weights()}
-    try:
-        yield
-    except TrainingError:
-        network.load_state_dict(before)
-        raise

@@ -46,6 +46,12 @@ class Evaluation:
         low, high = ((p + pull / 2 + sign * reach) / (1 + pull) for sign in (-1, 1))
         return max(0.0, low), min(1.0, high)
 
+    def in_words(self) -> str:
+        low, high = self.interval
+        return (
+            f"{self.accuracy:.2%} on {self.count:,} images (95% interval {low:.1%} to {high:.1%})"
+        )
+
     def confusions(self) -> list[tuple[str, str, int]]:
         """Each label with an answer that it was taken for, and how often. The commonest first."""
         cells = zip(*self.confusion.nonzero(), strict=True)

@@ -104,10 +104,8 @@ def _rounded(node: Node, grid: dict[str, Any]) -> Node:
     if node.op in PICKING and all(
         x.op == "dequantise" and x.attrs == sources[0].attrs for x in sources
     ):
-        levels, grid = (
-            replace(node, inputs=tuple(x.inputs[0] for x in sources)),
-            {**sources[0].attrs},
-        )
+        levels = replace(node, inputs=tuple(x.inputs[0] for x in sources))
+        grid = dict(sources[0].attrs)
     else:
         levels = quantise(node, **grid)
     return dequantise(levels, **grid)

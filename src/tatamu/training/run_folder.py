@@ -11,7 +11,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tatamu.errors import TrainingError
+from tatamu.data.splitting import Past
+from tatamu.errors import ModelFileError, TrainingError
 from tatamu.files import DRAFTS, save
 from tatamu.formats.model_file import save_model
 from tatamu.progress import Reporter
@@ -30,6 +31,24 @@ def default_folder(parent: Path, name: str, resume: bool) -> Path:
         if not (following if resume else folder).exists():
             break
     return folder
+
+
+def past_of(model: Path) -> Past:
+    """For a run's folder or the model in it. A model file alone tells nothing of its photos."""
+    folder = model.parent if model.name in (MODEL, CHECKPOINT) else model
+    try:
+        return load_checkpoint(folder / CHECKPOINT).after
+    except ModelFileError:
+        return Past(has_gaps=True)
+
+
+def was_trained_on(model: Path, data: Path) -> bool:
+    """Whether the settings of the model's run name that data."""
+    folder = model.parent if model.name == MODEL else model
+    try:
+        return data.samefile(json.loads((folder / SETTINGS).read_bytes())["data"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
 
 
 def _remove_if_empty(folders: list[Path]) -> None:
