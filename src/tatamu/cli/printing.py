@@ -1,26 +1,19 @@
 """Results on stdout, complaints on stderr. Names from the user's files always stay plain text."""
 
-import codecs
-import csv
-import itertools
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 
 from tatamu.api import Prediction
 from tatamu.api.quantising import Figures
-from tatamu.errors import TatamuError
 from tatamu.explain.profile import KernelTime
 from tatamu.explain.summary import Row
-from tatamu.files import save, saving
 from tatamu.graph import Shape
 from tatamu.progress import printable
 from tatamu.training.metrics import Evaluation
 
 LARGEST_CONFUSION_TABLE = 20  # classes
-HEAT = ".grad-cam.png"
+FEW = 2  # images
 
 
 def line(text: str) -> None:
@@ -50,10 +43,7 @@ def evaluation(result: Evaluation, as_json: bool) -> None:
     if as_json:
         print(json.dumps(result.as_dict()))
         return
-    low, high = map(_percent, result.interval)
-    line(
-        f"Accuracy {result.accuracy:.2%} on {result.count:,} images (95% interval {low} to {high})"
-    )
+    line(f"Accuracy {result.in_words()}")
     print()
     figures = [
         [each.name, f"{each.count:,}", _percent(each.precision), _percent(each.recall)]
@@ -78,8 +68,14 @@ def before_and_after(before: Figures, after: Figures) -> None:
         for name, each in (("float32", before), ("int8", after))
     ]
     table([[f"{after.count:,} images", "Accuracy", "Same answer", "MB", "ms an image"], *rows])
-    if (before.accuracy or 0) - (after.accuracy or 0) > 0.01:
-        line("That loses more than one point of accuracy. --precision bfloat16 loses less.")
+    if (lost := (before.accuracy or 0) - (after.accuracy or 0)) > 0.01:
+        is_few = round(lost * after.count) <= FEW
+        advice = (
+            "On so few images, that may be chance."
+            if is_few
+            else "--precision bfloat16 loses less."
+        )
+        line(f"That loses more than one point of accuracy. {advice}")
 
 
 def _percent(share: float | None) -> str:
@@ -96,49 +92,6 @@ def prediction(result: Prediction, as_json: bool) -> None:
         fields["best_guess"] = result.top[0][0]
     top = [{"label": label, "probability": probability} for label, probability in result.top]
     print(json.dumps(fields | {"top": top} if len(top) > 1 else fields))
-
-
-@contextmanager
-def csv_rows(path: Path | None, with_guess: bool) -> Iterator[Callable[[Prediction], None]]:
-    """Gives a function that adds a row. The file appears, whole, at the end."""
-    if path is None:
-        yield lambda result: None
-        return
-    with saving(path, TatamuError) as file:
-        writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
-
-        def write(result: Prediction) -> None:
-            cells = {"path": result.path or ""}
-            for rank, (label, probability) in enumerate(result.top, start=1):
-                ending = f"_{rank}" if rank > 1 else ""
-                cells |= {f"label{ending}": label, f"probability{ending}": f"{probability:.6f}"}
-            if with_guess:
-                cells |= {"label": result.label, "best_guess": cells["label"]}
-            if not file.tell():
-                writer.writerow(cells)
-            writer.writerow(map(_as_text, cells.values()))
-
-        yield write
-
-
-class HeatFiles:
-    """Each is named after its picture, with a number if another picture had that name too."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._taken = folder, set[str]()
-
-    def add(self, picture: str, content: bytes) -> None:
-        stem = Path(picture).stem
-        names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
-        name = next(name for name in names if name.casefold() not in self._taken)
-        self._taken.add(name.casefold())
-        self._folder.mkdir(parents=True, exist_ok=True)
-        save(self._folder / (name + HEAT), content, TatamuError)
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def summary(rows: Sequence[Row], input_shape: Shape, parameters: int) -> None:
