@@ -233,12 +233,8 @@ def test_japanese_and_a_narrow_screen(lenet, visit):
     page.click("#language")
     assert page.locator("#workbench h2").inner_text() == "作業台"
     assert page.locator(".heading h3").inner_text() == "conv2"
-    assert page.evaluate(
-        "[document.documentElement.lang, document.documentElement.scrollWidth]"
-    ) == [
-        "ja",
-        360,
-    ]
+    assert page.evaluate("document.documentElement.lang") == "ja"
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert visit(lenet[0], locale="ja-JP").locator("#language").inner_text() == "English"
     for english, japanese in json.loads(WORDS.read_bytes()).values():
         assert sorted(re.findall("{.*?}", english)) == sorted(re.findall("{.*?}", japanese))
@@ -315,6 +311,41 @@ def test_unusual_networks(network, visit, tmp_path):
     tatamu.explore(network).save(tmp_path / "page.html")
     assert check_every_layer(page := visit(tmp_path / "page.html"))
     assert page.locator("header .problem").count() == 1
+
+
+class Odd(nn.Module):
+    def __init__(self, wiring):
+        self.wiring, self.dense = wiring, nn.Linear(36, 36, seed=0)
+        self.first, self.second = (nn.Conv2d(1, 1, 3, padding=1, seed=seed) for seed in (1, 2))
+
+    def forward(self, x):
+        return self.wiring(self, x)
+
+
+WIRINGS = {
+    "maps from a vector": lambda m, x: m.first(m.dense(x.flatten(1)).reshape(-1, 1, 6, 6)),
+    "a second result": lambda m, x: (m.dense((y := m.first(x)).flatten(1)), m.second(y)),
+    "a matrix as result": lambda m, x: F.im2col(m.first(x), 3),
+}
+
+
+@pytest.mark.parametrize("name", WIRINGS)
+def test_networks_that_are_no_plain_classifiers(name, visit, tmp_path, rng):
+    images = rng.standard_normal((3, 1, 6, 6))
+    shown = tatamu.explore(Odd(WIRINGS[name]), images[0], (images, [0, 1, 0]), device="reference")
+    shown.save(tmp_path / "page.html")
+    assert "conv2d" in check_every_layer(page := visit(tmp_path / "page.html"))
+    assert not re.search("undefined|NaN", page.locator("body").inner_text())
+    assert page.locator(".overlay").count() == (name == "a second result")
+
+
+def test_numbered_layers_are_named_by_what_they_do_and_wide_filters_fit(visit, tmp_path, rng):
+    network = nn.Sequential(nn.Conv2d(3, 1, 7, seed=0))
+    tatamu.explore(network, rng.random((3, 7, 7)), device="reference").save(tmp_path / "page.html")
+    page = visit(tmp_path / "page.html")
+    assert page.locator(".card b").all_inner_texts() == ["Picture", "conv2d"]
+    assert page.locator("header p").inner_text().startswith("1 layer, 148 parameters.")
+    assert page.eval_on_selector("#steps .channels", "box => box.scrollWidth <= box.clientWidth")
 
 
 def test_a_view_in_a_notebook(visit, tmp_path, rng):

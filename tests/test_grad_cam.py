@@ -10,7 +10,7 @@ from PIL import Image
 from torch_networks import TWINS
 
 import tatamu
-from tatamu import SettingError
+from tatamu import SettingError, ShapeError, nn
 from tatamu.models.transfer import TappedResNet
 
 
@@ -79,8 +79,13 @@ def test_what_cannot_be_explained(digit_run, digits):
     classifier, image = tatamu.load(digit_run[0]), digits.images[0]
     with pytest.raises(SettingError, match="no class 'ten'"):
         classifier.grad_cam(image, "ten")
-    with pytest.raises(SettingError, match="no layer 'fc1' that has any"):
+    with pytest.raises(SettingError, match=r"no layer 'fc1' that has any.* pool2, relu2, conv2"):
         classifier.grad_cam(image, layer="fc1")
+    with pytest.raises(SettingError, match="the name of a module"):
+        classifier.grad_cam(image, layer=classifier.network)
+    maps = tatamu.Classifier(nn.Conv2d(1, 10, 3), range(10), classifier.preprocessing)
+    with pytest.raises(ShapeError, match=r"gives \(N, 10, 26, 26\)"):
+        maps.grad_cam(image)
     dense = tatamu.Classifier(tatamu.create_model("mlp"), range(10), classifier.preprocessing)
     with pytest.raises(SettingError, match="no convolution"):
         dense.grad_cam(image)

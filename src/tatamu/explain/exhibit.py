@@ -4,8 +4,6 @@ A large network has hundreds of megabytes of maps and weights. So each layer get
 numbers, and shows as many of its first channels as that pays for. Large maps get a larger one.
 """
 
-import math
-
 import numpy as np
 
 from tatamu.backends import Engine
@@ -14,7 +12,9 @@ from tatamu.graph import Array, Graph, Node, size_of
 from tatamu.ops.movement import reshape
 from tatamu.ops.slicing import narrow
 
-MOST_CHANNELS, LONGEST_VECTOR, LEAST_ROWS = 128, 2**15, 5
+MOST_CHANNELS = 128  # of a map
+LONGEST_VECTOR = 2**15
+LEAST_ROWS = 5  # of a dense layer's weights
 
 
 class Exhibit:
@@ -25,15 +25,10 @@ class Exhibit:
             self.allowance = int(self.allowance * 0.9)
         self.shown = self._shown()
         inputs = (x for layer in anatomy.layers for x in layer.inputs)
-        self._worked_out = list(
-            dict.fromkeys(x for x in inputs if x.inputs and x not in self.shown)
-        )
-        ends = [
-            *map(self._part, self.shown),
-            *self._worked_out,
-            anatomy.scores or anatomy.layers[0],
-        ]
-        self._program = anatomy.compiled(Graph(anatomy.graph.inputs, tuple(ends)), engine)
+        self._worked_out = {x: None for x in inputs if x.inputs and x not in self.shown}
+        scores = anatomy.scores or anatomy.layers[0]
+        ends = (scores, *map(self._part, self.shown), *self._worked_out)
+        self._program = anatomy.compiled(Graph(anatomy.graph.inputs, ends), engine)
 
     def _shown(self) -> dict[Node, int]:
         """A number of channels for a map, and of values for any other layer."""
@@ -42,12 +37,10 @@ class Exhibit:
             if not is_map(node):
                 shown[node] = min(size_of(node.shape), LONGEST_VECTOR)
                 continue
+            # A map with seven times the pixels gets half the channels.
             affordable = max(1, int(self.allowance / 400 / size_of(node.shape[2:]) ** 0.35))
             if node.op == "conv2d":
-                taps = size_of(node.inputs[1].shape[2:])
-                affordable = min(
-                    affordable, max(1, self.allowance // (shown[node.inputs[0]] * taps))
-                )
+                affordable = min(affordable, max(1, self.allowance // _filter_size(node, shown)))
             # Where a channel comes from the same one before it, that one must be there too.
             alike = (x for x in node.inputs if is_map(x) and x.shape[1] == node.shape[1])
             needed = [shown[x] for x in alike if x in shown and node.op != "conv2d"]
@@ -63,10 +56,9 @@ class Exhibit:
     def _cost(self) -> int:
         shown, cost = self._shown(), 0
         for node, count in shown.items():
-            cost += count * (math.prod(node.shape[2:]) if is_map(node) else 1)
+            cost += count * (size_of(node.shape[2:]) if is_map(node) else 1)
             if node.op == "conv2d":
-                filters = node.inputs[1].shape
-                cost += count * min(filters[1], shown[node.inputs[0]]) * size_of(filters[2:])
+                cost += count * _filter_size(node, shown)
             elif node.op == "linear":
                 cost += self.dense_rows(node) * node.inputs[1].shape[1]
         return cost
@@ -78,11 +70,9 @@ class Exhibit:
     def run(self, image: Array) -> tuple[dict[Node, Array], Array]:
         """The shown values of each layer, and the scores. Weights that the network works out from
         others come whole among the former."""
-        *results, scores = self._program([image[None]])
-        values = {node: array[0] for node, array in zip(self.shown, results, strict=False)}
-        return values | dict(
-            zip(self._worked_out, results[len(values) :], strict=True)
-        ), scores.ravel()
+        scores, *arrays = self._program([image[None]])
+        pairs = zip([*self.shown, *self._worked_out], arrays, strict=True)
+        return {n: array[0] if n in self.shown else array for n, array in pairs}, scores.ravel()
 
     def fixed(self, node: Node, values: dict[Node, Array]) -> Array:
         """The value of an input that does not depend on the image."""
@@ -91,3 +81,9 @@ class Exhibit:
         if node.op == "constant":
             return np.asarray(node.attrs["value"])
         return self.anatomy.trace.weights[node.attrs["name"]].data
+
+
+def _filter_size(convolution: Node, shown: dict[Node, int]) -> int:
+    """The weights of one filter, for those of its input's channels that are shown."""
+    x, w = convolution.inputs[:2]
+    return min(w.shape[1], shown[x]) * size_of(w.shape[2:])

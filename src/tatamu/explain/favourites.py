@@ -4,7 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tatamu.explain.anatomy import is_map
 from tatamu.explain.exhibit import Exhibit
+from tatamu.explain.fields import receptive_fields
 from tatamu.graph import Array, Node
 
 PATCHES = 8
@@ -15,7 +17,8 @@ def favourites(exhibit: Exhibit, images: Iterable[Array]) -> dict[Node, Array]:
 
     Each image gives its best patch only, or one image's neighbouring patches would fill the list.
     """
-    best: dict[Node, list[Array]] = {n: [] for n in exhibit.shown if n.op == "conv2d"}
+    fields = receptive_fields(exhibit.anatomy.graph)  # without one, a value has no patch
+    best: dict[Node, list[Array]] = {n: [] for n in fields if n.op == "conv2d" and is_map(n)}
     for image in images:
         values, _ = exhibit.run(image)
         for node, found in best.items():

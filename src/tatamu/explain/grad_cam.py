@@ -6,15 +6,16 @@ Their sum, where it is positive, is the heat.
 
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from PIL import Image
 
 from tatamu.backends import Engine
-from tatamu.errors import SettingError
+from tatamu.data.examples import some
+from tatamu.errors import SettingError, ShapeError
 from tatamu.explain.anatomy import Anatomy
-from tatamu.graph import Array, Graph, Node, Shape
+from tatamu.graph import BATCH, Array, Graph, Node, Shape, show
 from tatamu.nn import Module
 from tatamu.ops.elementwise import mul
 from tatamu.ops.reduction import mean, total
@@ -28,13 +29,19 @@ OPACITY = 0.55
 
 def last_maps(anatomy: Anatomy, layer: str | None = None) -> Node | None:
     """The end of the module `layer`. By default, that of the last convolution's block."""
-    maps = [n for n in anatomy.layers[1:] if len(n.shape) == 4 and n.shape[2:] != (1, 1)]
+    maps = _maps_behind_scores(anatomy)[::-1]
     if layer is not None:
-        return next((n for n in maps[::-1] if f"{n.path}.".startswith(f"{layer}.")), None)
-    if (convolution := next((n for n in maps[::-1] if n.op == "conv2d"), None)) is None:
+        return next((n for n in maps if f"{n.path}.".startswith(f"{layer}.")), None)
+    if (convolution := next((n for n in maps if n.op == "conv2d"), None)) is None:
         return None
-    after = (n for n in anatomy.downstream(convolution) if "pool" not in n.op)
-    return [n for n in after if n.shape[2:] == convolution.shape[2:]][-1]
+    after = {n for n in anatomy.downstream(convolution) if "pool" not in n.op}
+    return next(n for n in maps if n in after and n.shape[2:] == convolution.shape[2:])
+
+
+def _maps_behind_scores(anatomy: Anatomy) -> list[Node]:
+    behind = set(Graph((), (anatomy.scores,)).nodes if anatomy.scores else ())
+    maps = (n for n in anatomy.layers[1:] if len(n.shape) == 4 and n.shape[2:] != (1, 1))
+    return [n for n in maps if n in behind]
 
 
 class GradCam:
@@ -44,10 +51,10 @@ class GradCam:
         self, network: Module, shape: Shape, engine: Engine, layer: str | None, at_once: int = 1
     ) -> None:
         one, many = Anatomy.of(network, shape), Anatomy.of(network, shape, at_once)
-        self.layer, self._at_once = _chosen(one, layer), at_once
+        cut, self._at_once = _chosen(one, layer), at_once
         assert one.scores is not None and many.scores is not None
         self._score_shape = many.scores.shape
-        outputs = (one.scores, *_crossing(one, self.layer))
+        outputs = (one.scores, *_crossing(one, cut))
         self._front = one.compiled(Graph(one.graph.inputs, outputs), engine)
         self._back = many.compiled(_slopes(many, _crossing(many, _chosen(many, layer))), engine)
 
@@ -57,17 +64,26 @@ class GradCam:
         repeated = [array.repeat(self._at_once, 0) for array in crossing]
         wanted, weights = np.array([scores.argmax()] if classes is None else classes), []
         for start in range(0, len(wanted), self._at_once):
-            some = np.resize(wanted[start : start + self._at_once], self._at_once)
-            picks = (some[:, None] == np.arange(scores.size)).reshape(self._score_shape)
+            part = np.resize(wanted[start : start + self._at_once], self._at_once)
+            picks = (part[:, None] == np.arange(scores.size)).reshape(self._score_shape)
             weights += self._back([*repeated, picks])
         heat = np.einsum("kc,chw->khw", np.concatenate(weights)[: len(wanted)], crossing[0][0])
         return scores.ravel(), heat.clip(0)
 
 
 def _chosen(anatomy: Anatomy, layer: str | None) -> Node:
+    if anatomy.scores is None:
+        found = show((BATCH, *anatomy.graph.outputs[0].shape[1:]))
+        raise ShapeError(f"Grad-CAM needs scores as (N, classes), but the network gives {found}.")
+    if isinstance(layer, Module):
+        raise SettingError('layer takes the name of a module, such as "conv2", not the module.')
     if (node := last_maps(anatomy, layer)) is None:
         lacking = "convolution" if layer is None else f"layer {layer!r}"
-        raise SettingError(f"Grad-CAM needs feature maps, but there is no {lacking} that has any.")
+        names = dict.fromkeys(n.path for n in _maps_behind_scores(anatomy)[::-1] if n.path)
+        others = f" From the end, these have: {some(list(names))}." if names else ""
+        raise SettingError(
+            f"Grad-CAM needs feature maps, but there is no {lacking} that has any.{others}"
+        )
     return node
 
 
@@ -84,14 +100,11 @@ def _slopes(anatomy: Anatomy, crossing: Sequence[Node]) -> Graph:
     new = {node: Node("input", (), node.shape) for node in crossing}
     for node in anatomy.downstream(crossing[0])[1:]:
         new[node] = replace(node, inputs=tuple(new.get(x, x) for x in node.inputs))
-    if anatomy.scores not in new:
-        raise SettingError(f"The scores do not depend on the layer {crossing[0].path}.")
     picks = Node("input", (), anatomy.scores.shape)
     inputs = (*(new[node] for node in crossing), picks)
     graph = lower(Graph(inputs, (total(mul(new[anatomy.scores], picks)),)))
-    if (
-        gradient := dict(backward(graph.outputs[0], graph.inputs[:1])).get(graph.inputs[0])
-    ) is None:
+    gradient = dict(backward(graph.outputs[0], graph.inputs[:1])).get(graph.inputs[0])
+    if gradient is None:
         raise SettingError(
             "Grad-CAM needs gradients, which a quantised model lacks. Use its original."
         )
@@ -102,8 +115,8 @@ def _slopes(anatomy: Anatomy, crossing: Sequence[Node]) -> Graph:
 class Explanation:
     label: str
     probability: float
-    heat: Array  # (H, W) at the layer's own size, not scaled
-    seen: Image.Image  # the part of the picture that the heat covers
+    heat: Array = field(repr=False)  # (H, W) at the layer's own size, not scaled
+    seen: Image.Image = field(repr=False)  # the part of the picture that the heat covers
 
     @property
     def picture(self) -> Image.Image:

@@ -32,19 +32,12 @@ def profile(network: Module, input_shape: Shape, batch: int, engine: Engine) -> 
     for name in graph.weights:
         program.write(name, traced.trace.weights[name].data)
     images = np.random.default_rng(0).standard_normal((batch, *input_shape), np.float32)
-    times, peak = (
-        program.time_kernels([images], ROUNDS),
-        peak_multiply_adds(program.target) * program.threads,
-    )
-    return [
-        KernelTime(
-            tuple(
-                dict.fromkeys(node.path for node in kernel.computed if node.path and node.inputs)
-            ),
-            kernel.algorithm or kernel.first.op.replace("_", " "),
-            seconds,
-            kernel.multiply_adds(batch) / seconds / peak / program.target.speed(kernel.element)
-            or None,
-        )
-        for kernel, seconds in times.items()
-    ]
+    times = program.time_kernels([images], ROUNDS)
+    peak = peak_multiply_adds(program.target) * program.threads
+    rows = []
+    for kernel, seconds in times.items():
+        layers = dict.fromkeys(node.path for node in kernel.computed if node.path and node.inputs)
+        algorithm = kernel.algorithm or kernel.first.op.replace("_", " ")
+        share = kernel.multiply_adds(batch) / seconds / peak / program.target.speed(kernel.element)
+        rows.append(KernelTime(tuple(layers), algorithm, seconds, share or None))
+    return rows

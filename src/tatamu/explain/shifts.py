@@ -7,13 +7,15 @@ import numpy as np
 from tatamu.explain.anatomy import is_map
 from tatamu.explain.exhibit import Exhibit
 from tatamu.explain.pages import packed
-from tatamu.graph import Array
+from tatamu.graph import Array, Node
+from tatamu.graph.places import ceil_div
 from tatamu.training.calibration import probabilities
 
-FARTHEST, PICTURED_LAYERS, PICTURE_SIDE = 8, 8, 56
+FARTHEST = 8  # pixels
+PICTURED_LAYERS, PICTURE_SIDE = 8, 56
 
 
-def shifted(images: Array, right: int = 0, down: int = 0) -> Array:
+def _shifted(images: Array, right: int, down: int) -> Array:
     """The edge is drawn out to fill the gap."""
     height, width = images.shape[-2:]
     rows, columns = np.arange(height) - down, np.arange(width) - right
@@ -29,16 +31,16 @@ def shift_study(exhibit: Exhibit, image: Array, temperature: float) -> dict[str,
     classes = np.argsort(-scores, kind="stable")[:5]
 
     changes, chances, answers = [], [], []
-    pictures: dict[Any, list[Array]] = {node: [] for node in liveliest}
+    pictures: dict[Node, list[Array]] = {node: [] for node in liveliest}
     distances = range(-FARTHEST, FARTHEST + 1)
     for move in [(n, 0) for n in distances] + [(0, n) for n in distances]:
-        moved, scores = exhibit.run(shifted(image, *move))
+        moved, scores = exhibit.run(_shifted(image, *move))
         changes.append([_length(moved[node] - still[node]) for node in layers])
         (chance,) = probabilities(scores[None], temperature)
         chances.append([*chance[classes], chance.max()])
         answers.append(int(chance.argmax()))
         for node, channel in liveliest.items():
-            step = -(-max(node.shape[2:]) // PICTURE_SIDE)
+            step = ceil_div(max(node.shape[2:]), PICTURE_SIDE)
             pictures[node].append(moved[node][channel, ::step, ::step])
 
     def arranged(rows: Any, dtype: str = "float32") -> dict[str, Any]:
@@ -65,6 +67,5 @@ def shift_study(exhibit: Exhibit, image: Array, temperature: float) -> dict[str,
 
 
 def _length(array: Array) -> float:
-    return float(
-        np.sqrt(np.einsum("i,i", array.ravel(), array.ravel()))
-    )  # BLAS would start threads
+    """`np.linalg.norm` would wake BLAS's threads, which compete with the engine's."""
+    return float(np.sqrt(np.square(array).sum()))

@@ -6,6 +6,7 @@ const sign = (text) => make("span.sign", text);
 const term = (name, value, caption) =>
   make(`span.term.${name}`, make("b", figure(value)), caption && make("small", caption));
 const equation = (...parts) => make("div.equation", parts);
+const step = (text, ...parts) => make("div.step", sign(text), parts); // a line breaks before it, not in it
 const times = (a, b) => a.map((row, y) => row.map((value, x) => (value ?? 0) * b[y][x]));
 
 function windowOf(plane, rows, columns) {
@@ -16,19 +17,20 @@ function productsOf(cells, weights, weightsName) {
   if (cells.flat().length > LARGEST_TABLE) return say("largeWindow", { count: count(cells.flat().length) });
   return [
     captioned(say("window"), numberTable("window", cells)),
-    sign("×"),
-    captioned(say(weightsName), numberTable("weights", weights)),
-    sign("="),
-    captioned(say("products"), numberTable("products", times(cells, weights))),
+    step("×", captioned(say(weightsName), numberTable("weights", weights))),
+    step("=", captioned(say("products"), numberTable("products", times(cells, weights)))),
   ];
 }
+
+const paddingNote = (cells) => cells?.flat().includes(null) && make("p.faint.small", say("aboutPadding"));
 
 /** `channels` holds {number, cells, weights}. `hidden` more channels make up the rest of `result`. */
 function convolutionSteps(channels, bias, result, hidden = 0) {
   const sums = channels.map(({ cells, weights }) => sum(times(cells, weights).flat()));
   const rest = result - sum(sums) - (bias ?? 0);
   const rows = channels.map(({ number, cells, weights }, i) =>
-    make("div.equation.channel", productsOf(cells, weights, "filter"), sign("→"), term("partial", sums[i], say("sumOfChannel", { number }))),
+    make("div.equation.channel", productsOf(cells, weights, "filter"),
+      channels.length + hidden > 1 && step("→", term("partial", sums[i], say("sumOfChannel", { number })))),
   );
   return [
     equation(
@@ -39,6 +41,7 @@ function convolutionSteps(channels, bias, result, hidden = 0) {
       term("result", result, say("output")),
     ),
     make("div.channels", { tabindex: 0, role: "group", "aria-label": say("products") }, rows),
+    paddingNote(channels[0]?.cells),
   ];
 }
 
@@ -72,6 +75,7 @@ function poolingSteps(kind, cells, settings, result) {
   return [
     equation(POOLS[kind].steps(cells, settings), sign("="), term("result", result, say("output"))),
     make("div.channels", equation(kind === "weighted" || isLarge ? productsOf(cells, settings.weights, "weights") : table())),
+    kind !== "maximum" && paddingNote(cells),
   ];
 }
 

@@ -16,14 +16,13 @@ function gradCamView() {
   }
 
   const options = classes.map((number, i) => [i, `${contents.classes[number]} (${percent(contents.chances.at(number))})`]);
-  const stops = ramp.map((colour) => `rgb(${colour})`);
   update();
   return section(
     "grad-cam",
     make("div.controls", labelled(say("class"), select("heat-class", options, explained, (picked) => ((explained = +picked), update())))),
     make("div.pair",
       captioned(say("picture"), make("div.frame", { style }, pictureOf(contents.picture))),
-      captioned(caption, overlay, make("div.legend", say("less"), make("i", { style: `background: linear-gradient(90deg, ${stops})` }), say("more"))),
+      captioned(caption, overlay, legend(say("less"), ramp, say("more"))),
     ),
   );
 }

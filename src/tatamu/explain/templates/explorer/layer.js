@@ -27,7 +27,7 @@ function favouritesOf(layer, channel) {
 
 /** A large map that follows the pointer and the arrow keys, beside what its value is made from. */
 function inspector(layer, channel, onPlace) {
-  const plane = planeOf(layer, channel), [height, width] = plane.shape, { values } = plane;
+  const plane = planeOf(layer, channel), [height, width] = plane.shape, { values, peak } = plane;
   const output = framed(heatMap(plane), plane.shape), caption = make("span.place", { "aria-live": "polite" });
   const picture = framed(pictureOf(contents.picture), layers[0].shape.slice(1));
   const source = layers[layer.inputs[0]];
@@ -63,7 +63,7 @@ function inspector(layer, channel, onPlace) {
   pointAt(Math.floor(largest / width), largest % width);
   return make(
     "div.inspector",
-    make("figure.main", output, legend(plane.peak), make("figcaption", caption)),
+    make("figure.main", output, legend(figure(-peak, 3), [-1, -0.5, 0, 0.5, 1].map(colourOf), figure(peak, 3)), make("figcaption", caption)),
     input && captioned(say("windowIn", { name: nameOf(source), channel: read }), input),
     layer.field && captioned(say("fieldIn"), picture),
   );
@@ -86,7 +86,7 @@ function layerView() {
     const channels = choices("div.maps", say("maps"), buttons, showChannel);
     const whole = layer.isMap ? layer.shape[0] : layer.shape.reduce((a, b) => a * b, 1);
     const facts = [
-      layer.op, sidesOf(layer.shape), layer.parameters && say("weightCount", { count: count(layer.parameters) }),
+      layer.ownsName && layer.op, sidesOf(layer.shape), layer.parameters && say("weightCount", { count: count(layer.parameters) }),
       layer.multiplyAdds && say("multiplyAdds", { count: count(layer.multiplyAdds) }),
     ];
     const about = `about.${layer.op}` in contents.words ? layer.op : layer.kind;
@@ -95,7 +95,7 @@ function layerView() {
       make("div.heading", make("h3", nameOf(layer)), facts.filter(Boolean).map((fact) => make("span.chip", fact))),
       make("p", say(`about.${about}`)),
       layer.isMap && channels,
-      shown < whole && make("p.faint.omitted", say(layer.isMap ? "someChannels" : "someValues", { shown: count(shown), whole: count(whole) })),
+      shown < whole && make("p.faint.small", say(layer.isMap ? "someChannels" : "someValues", { shown: count(shown), whole: count(whole) })),
       layer.filters?.length > shown && [
         make("h3", say("allFilters", { count: layer.filters.length })),
         make("div.filters", range(layer.filters.length).map((channel) => filterOf(layer, channel))),

@@ -5,8 +5,8 @@ const ABOVE = [[250, 250, 248], [246, 160, 60], [128, 44, 4]];
 const VECTOR_WIDTH = 12;
 
 function along(ramp, share) {
-  const place = clamp(share || 0, 0, 1) * (ramp.length - 1), step = Math.min(Math.floor(place), ramp.length - 2);
-  return ramp[step].map((level, i) => level + (ramp[step + 1][i] - level) * (place - step));
+  const place = clamp(share || 0, 0, 1) * (ramp.length - 1), stop = Math.min(Math.floor(place), ramp.length - 2);
+  return ramp[stop].map((level, i) => level + (ramp[stop + 1][i] - level) * (place - stop));
 }
 
 const colourOf = (share) => along(share < 0 ? BELOW : ABOVE, Math.abs(share));
@@ -57,9 +57,9 @@ function framed(picture, [height, width]) {
   return frame;
 }
 
-function legend(peak) {
-  const stops = [-1, -0.5, 0, 0.5, 1].map((share) => `rgb(${colourOf(share)})`);
-  return make("div.legend", figure(-peak, 3), make("i", { style: `background: linear-gradient(90deg, ${stops})` }), figure(peak, 3));
+function legend(low, colours, high) {
+  const stops = colours.map((colour) => `rgb(${colour})`);
+  return make("div.legend", low, make("i", { style: `background: linear-gradient(90deg, ${stops})` }), high);
 }
 
 function shaded(share) {

@@ -27,10 +27,10 @@ function header() {
       make("div",
         make("h1", say("title", { name: contents.title })),
         make("p.faint", say("totals", { layers: count(layers.length - 1), parameters: count(contents.parameters) })),
-        contents.notes.map((note) => make("p.problem", say(`note.${note}`))),
+        contents.note && make("p.problem", say(`note.${contents.note}`)),
       ),
       make("div.verdict", pictureOf(contents.picture),
-        make("div.bars", { id: "answer" }, best.slice(0, 3).map((number) => bar(contents.classes[number], contents.chances.at(number))))),
+        contents.chances && make("div.bars", { id: "answer" }, best.slice(0, 3).map((number) => bar(contents.classes[number], contents.chances.at(number))))),
     ),
   ];
 }

@@ -50,9 +50,12 @@ const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const count = (number) => number.toLocaleString("en");
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 
+/** "{count} layer(s)" drops its ending where the value is 1. */
 function say(key, values = {}) {
   const words = contents.words[key][language === "ja" ? 1 : 0];
-  return words.replace(/\{(\w+)\}/g, (_, name) => values[name]);
+  return words.replace(/\{(\w+)\}(?:( [\w-]+)\(s\))?/g, (_, name, noun) =>
+    noun ? `${values[name]}${noun}${values[name] === "1" ? "" : "s"}` : values[name],
+  );
 }
 
 function figure(value, digits = 5) {
@@ -134,9 +137,11 @@ function bar(name, share, text = percent(share)) {
   return make("div.bar", make("bdi", { title: name }, name), length, make("span.amount", text));
 }
 
-// A block's sum and activations all carry the block's name, so they are told apart by what they do.
+// A block's sum and activations all carry the block's name, and those of a Sequential
+// may have only a number. Both are told apart by what they do.
 for (const layer of layers) {
-  layer.ownsName = layer.name && !layers.some((other) => other !== layer && `${other.name}.`.startsWith(`${layer.name}.`));
+  const isShared = layers.some((other) => other !== layer && `${other.name}.`.startsWith(`${layer.name}.`));
+  layer.ownsName = !isShared && !/(^|\.)\d*$/.test(layer.name);
 }
 const nameOf = (layer) => (layer.kind === "input" ? say("picture") : layer.ownsName ? layer.name : `${layer.name} ${layer.op}`.trim());
 const shortName = (layer) => (layer.kind === "input" || layer.ownsName ? nameOf(layer).replace(/^layer(?=\d)/, "") : layer.op);

@@ -110,7 +110,7 @@ function workbenchView() {
           make("div.equation.bench",
             captioned(say("input"), make("div.equation", grids)),
             bench.kind === "convolution" && captioned(say("filter"), make("div.equation", filters)),
-            sign("→"), output,
+            step("→", output),
           ),
           steps,
         ),
