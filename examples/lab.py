@@ -6,7 +6,9 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+import rich
 from matplotlib.figure import Figure
+from rich.table import Table
 
 import tatamu
 from tatamu.data.sources import Dataset
@@ -25,7 +27,10 @@ class Lab:
         parser.add_argument("--out", type=Path, default=Path(), help="the figure's folder")
         self.options = options = parser.parse_args()
         self.seeds = range(options.seeds)
-        splits = map(Dataset(options.data).read, ("train", "test"))
+        try:
+            splits = [Dataset(options.data).read(split) for split in ("train", "test")]
+        except tatamu.TatamuError as error:
+            parser.error(str(error))
         self.train, self.test = (
             (x.images[: options.images], x.labels[: options.images]) for x in splits
         )
@@ -33,6 +38,7 @@ class Lab:
     def fit(self, network, seed, epochs, data=None, **options):
         epochs = max(1, round(epochs * self.options.effort))
         data = self.train if data is None else data
+        print(f"Seed {seed}: {epochs} epochs on {len(data[1]):,} images", file=sys.stderr)
         return tatamu.fit(data, network, epochs=epochs, seed=seed, progress=False, **options)
 
     def accuracy(self, classifier, data=None):
@@ -65,15 +71,28 @@ class Results:
     def add(self, line, x, value):
         self.lines[line][x].append(value)
 
+    @property
+    def places(self):
+        return list(next(iter(self.lines.values())))
+
     def show(self, axes, log=False):
-        """Prints each mean, and draws it with the range over the seeds."""
-        places = list(next(iter(self.lines.values())))
-        print(f"| {self.titles[0]} |", *(f"{x} |" for x in places))
+        """Prints each mean, and draws it, with the range over the seeds."""
+        rich.print(self._table())
+        self._draw(axes, log)
+
+    def _table(self):
+        table = Table(self.titles[0], *self.lines, title=self.titles[1])
+        for x in self.places:
+            seeds = (points[x] for points in self.lines.values())
+            table.add_row(str(x), *(f"{np.mean(v):.1f} ± {np.ptp(v) / 2:.1f}" for v in seeds))
+        return table
+
+    def _draw(self, axes, log):
+        places = self.places
         is_named = isinstance(places[0], str)
         for number, (name, points) in enumerate(self.lines.items()):
             values = np.array(list(points.values()))
             means = values.mean(1)
-            print(f"| {name} |", *(f"{row.mean():.1f} ± {np.ptp(row) / 2:.1f} |" for row in values))
             reach = np.abs([means - values.min(1), values.max(1) - means])
             style = {"label": name, "color": COLOURS[number], "yerr": reach, "capsize": 2}
             if is_named:

@@ -18,7 +18,7 @@ def paths_to_the_centre(sides):
     """With every weight 1, an output's gradient counts the ways from each pixel to it."""
     layers = block(sides, 1)
     for name, parameter in layers.named_parameters():
-        parameter.data = np.full(parameter.shape, name.endswith("weight"))
+        parameter.data = np.full(parameter.shape, 1 if name.endswith("weight") else 0)
     return tatamu.grad(lambda x: layers(x)[0, 0, 3, 3])(np.ones((1, 1, 7, 7)))[0, 0]
 
 

@@ -14,12 +14,13 @@ def moved(images, rng):
     return np.stack([np.roll(image, rng.integers(-4, 5, 2), (1, 2)) for image in images])
 
 
-def shuffled(images, rng):
+def shuffled(images, _):
+    """With a seed of its own, so that training and test images get the same order."""
     order = np.random.default_rng(0).permutation(images[0].size)
     return images.reshape(len(images), -1)[:, order].reshape(images.shape)
 
 
-CHANGES = {"as they are": lambda images, rng: images, "moved": moved, "pixels shuffled": shuffled}
+CHANGES = {"as they are": lambda images, _: images, "moved": moved, "pixels shuffled": shuffled}
 
 for seed in lab.seeds:
     rng = np.random.default_rng(seed)

@@ -15,9 +15,7 @@ for seed in lab.seeds:
     teacher = lab.fit("lenet5", seed, 10, (images[labels < 5], labels[labels < 5])).network
     learnt = {name: array for name, array in teacher.state_dict().items() if "conv" in name}
     for count in 1, 2, 5, 20, 100:
-        rows = np.concatenate(
-            [rng.choice(np.flatnonzero(labels == d), count) for d in range(5, 10)]
-        )
+        rows = np.ravel([rng.choice(np.flatnonzero(labels == d), count) for d in range(5, 10)])
         for name in "learnt on 0 to 4, frozen", "random, frozen", "from scratch":
             network = tatamu.create_model("lenet5", classes=5, seed=100 + seed)
             network.load_state_dict(learnt if "learnt" in name else {}, strict=False)
