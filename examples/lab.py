@@ -1,6 +1,7 @@
 """What the experiments share: their options, their data, and drawing what they measure."""
 
 import argparse
+import itertools
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -26,7 +27,7 @@ class Lab:
         parser.add_argument("--effort", type=float, default=1, help="multiplies all epochs")
         parser.add_argument("--out", type=Path, default=Path(), help="the figure's folder")
         self.options = options = parser.parse_args()
-        self.seeds = range(options.seeds)
+        self.seeds, self._numbers = range(options.seeds), itertools.count(1)
         try:
             splits = [Dataset(options.data).read(split) for split in ("train", "test")]
         except tatamu.TatamuError as error:
@@ -38,7 +39,7 @@ class Lab:
     def fit(self, network, seed, epochs, data=None, **options):
         epochs = max(1, round(epochs * self.options.effort))
         data = self.train if data is None else data
-        print(f"Seed {seed}: {epochs} epochs on {len(data[1]):,} images", file=sys.stderr)
+        print(f"Training network {next(self._numbers)}, with seed {seed}", file=sys.stderr)
         return tatamu.fit(data, network, epochs=epochs, seed=seed, progress=False, **options)
 
     def accuracy(self, classifier, data=None):
