@@ -51,9 +51,13 @@ def is_built_in(model: object) -> bool:
 
 def open_file(path: PathLike) -> Model | Module:
     """Another program's ONNX file is only a network."""
-    path = Path(path, MODEL) if Path(path).is_dir() else Path(path)
+    if (path := Path(path)).is_dir() and not (path := path / MODEL).exists():
+        raise ModelFileError(
+            f"{path.parent} is not a run's folder: it has no {MODEL}. Name the model first."
+        )
     if not path.exists():
-        networks = "" if path.suffix else f" The built-in networks are {', '.join(ARCHITECTURES)}."
+        is_name = str(path) == path.stem
+        networks = f" The built-in networks are {', '.join(ARCHITECTURES)}." if is_name else ""
         raise ModelFileError(f"There is no model file {path}.{networks}")
     if path.suffix.lower() != ".onnx":
         return load_model(path)

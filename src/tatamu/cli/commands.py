@@ -28,7 +28,7 @@ from tatamu.cli.options import (
 )
 from tatamu.cli.prediction_files import HeatFiles, csv_rows
 from tatamu.cluster import rank
-from tatamu.data.folders import is_picture, picture_files
+from tatamu.data.folders import picture_files
 from tatamu.data.sources import SHIPPED, Dataset
 from tatamu.errors import DataError, SettingError
 from tatamu.explain.profile import profile
@@ -247,8 +247,6 @@ def explore(
     """
     if out.suffix.lower() not in (".html", ".htm"):
         raise SettingError(f"Cannot write the page to {out}. Name a file that ends in .html.")
-    if model and image is None and is_picture(Path(model)):
-        model, image = None, model
     tatamu.explore(model, image, weights=weights or True, **options).save(out)
     printing.line(f"Saved {out}")
 

@@ -14,6 +14,11 @@ def ceil_div(a: Place, b: Place) -> Place:
     return (a + (b - 1)) // b
 
 
+def even_share(count: int, most: int) -> int:
+    """The size of the fewest equal parts, of at most `most` each, that cover `count`."""
+    return ceil_div(count, ceil_div(count, max(1, most)))
+
+
 def all_of(conditions: Iterable[Truth]) -> Truth:
     return functools.reduce(operator.and_, conditions, True)
 

@@ -7,7 +7,7 @@ kernels: all of them ask here. A window has `taps` cells, and there are `count` 
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tatamu.graph.places import Place
+from tatamu.graph.places import Place, ceil_div
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Sliding:
     @property
     def overlap(self) -> int:
         """The most windows that can lie over one position."""
-        return -(-self.span // self.stride)
+        return ceil_div(self.span, self.stride)
 
     def position(self, window: Place, tap: Place) -> Place:
         return window * self.stride + tap * self.dilation - self.before
@@ -62,12 +62,12 @@ class Bins:
 
     @property
     def taps(self) -> int:
-        ends = (-(-(i + 1) * self.size // self.count) for i in range(self.count))
+        ends = (ceil_div((i + 1) * self.size, self.count) for i in range(self.count))
         return max(end - self.position(i, 0) for i, end in enumerate(ends))
 
     @property
     def overlap(self) -> int:
-        return -(-self.count // self.size) + 1
+        return ceil_div(self.count, self.size) + 1
 
     def position(self, window: Place, tap: Place) -> Place:
         return window * self.size // self.count + tap

@@ -145,7 +145,9 @@ class Arithmetic:
 
     view = reshape
 
-    def squeeze(self, dim: int | Sequence[int]) -> Result:
+    def squeeze(self, dim: Dims = None) -> Result:
+        if dim is None:
+            raise ShapeError("squeeze needs a dim, or it would also drop a batch of one image.")
         return apply(movement.squeeze, self, dim=_dims(dim))
 
     def unsqueeze(self, dim: int) -> Result:

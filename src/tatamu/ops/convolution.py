@@ -6,10 +6,13 @@ each filter as one column: their product is the output. The gradients are that p
 
 from tatamu.errors import ShapeError, whole_number
 from tatamu.graph import Array, Node, Shape, Windows, show
+from tatamu.ops.convolution_samples import SAMPLES
 from tatamu.ops.elementwise import add
 from tatamu.ops.movement import reshape, view
 from tatamu.ops.patches import (
+    CHANNELS_FIRST,
     NO_PADDING,
+    ROWS_FIRST,
     Padding,
     Pair,
     add_patches,
@@ -22,7 +25,7 @@ from tatamu.ops.record import Kind, Primitive, Sample, composite
 
 def im2col(x: Array, windows: Windows, groups: int) -> Array:
     """For each group of channels, a matrix with a row for each window."""
-    patches = cut_patches(x, windows).transpose(0, 2, 3, 1, 4, 5)
+    patches = cut_patches(x, windows).transpose(ROWS_FIRST)
     n, height, width, channels, rows, columns = patches.shape
     matrix = patches.reshape(n * height * width, groups, channels // groups * rows * columns)
     return matrix.swapaxes(0, 1)
@@ -45,7 +48,7 @@ def _conv(x: Array, w: Array, *, windows: Windows, groups: int) -> Array:
 def _input_grad(dy: Array, w: Array, *, windows: Windows, groups: int) -> Array:
     matrix = (_pixel_rows(dy, groups) @ _filter_rows(w, groups)).swapaxes(0, 1)
     patches = matrix.reshape(len(dy), *dy.shape[2:], groups * w.shape[1], *w.shape[2:])
-    return add_patches(patches.transpose(0, 3, 1, 2, 4, 5), windows)
+    return add_patches(patches.transpose(CHANNELS_FIRST), windows)
 
 
 def _weight_grad(x: Array, dy: Array, *, windows: Windows, groups: int) -> Array:
@@ -99,22 +102,7 @@ def _check_weights(w: Node, bias: Node | None, sides: tuple[str, ...]) -> None:
         raise ShapeError(f"expects a bias of shape ({w.shape[0]}) but got {show(bias.shape)}.")
 
 
-@composite(
-    Sample((2, 3, 6, 7), (5, 3, 2, 3), (5,)),
-    Sample((1, 19, 5, 8), (35, 19, 3, 2), stride=(2, 1), padding=((1, 1), (2, 2))),
-    Sample((3, 8, 9, 7), (17, 8, 2, 3), (17,), stride=(2, 3), dilation=(2, 2), padding="same"),
-    Sample((2, 6, 3, 2), (70, 6, 1, 1), stride=(2, 2), padding=((2, 0), (0, 1))),
-    Sample((19, 1, 6, 5), (6, 1, 3, 2), (6,), padding=((2, 2), (1, 1))),
-    Sample((33, 6, 5, 6), (7, 6, 2, 3), (7,), stride=(1, 2), padding=((1, 1), (1, 1))),
-    Sample((3, 37, 9, 14), (83, 37, 3, 3), (83,), padding=((1, 1), (1, 1))),
-    Sample((5, 33, 11, 10), (40, 33, 5, 4), padding=((3, 0), (5, 1))),
-    Sample((4, 3, 41, 36), (48, 3, 7, 7), stride=(2, 2), padding=((3, 3), (2, 2))),
-    Sample((9, 32, 14, 27), (160, 32, 3, 3), stride=(2, 2), padding=((1, 1), (1, 1))),
-    Sample((2, 700, 3, 5), (70, 700, 2, 1), stride=(2, 1), padding=((1, 0), (0, 0))),
-    Sample((2, 32, 4, 3), (64, 16, 2, 3), padding=((0, 1), (1, 1)), groups=2),
-    Sample((2, 19, 5, 6), (19, 1, 3, 2), stride=(2, 1), padding=((1, 1), (1, 1)), groups=19),
-    Sample((2, 6, 5, 4), (9, 2, 2, 3), dilation=(2, 1), padding=((1, 0), (1, 1)), groups=3),
-)
+@composite(*SAMPLES)
 def conv2d(
     x: Node,
     w: Node,
@@ -132,7 +120,7 @@ def conv2d(
     if x.shape[1] != (channels := w.shape[1] * groups):
         fix = (
             "The channels seem to be last: pass x.transpose(0, 3, 1, 2)."
-            if x.shape[3] == channels
+            if x.shape[3] == channels and x.shape[1] > channels
             else f"Give it in_channels={x.shape[1]}, or pass images with {channels}."
         )
         raise ShapeError(f"expects (N, {channels}, H, W) but got {show(x.shape)}. {fix}")

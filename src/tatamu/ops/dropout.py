@@ -33,6 +33,7 @@ def _noise(key: Array, first_row: Array, *, shape: Shape, stream: int) -> Array:
 
 # A hash of the key and the element's place in the whole batch. So it has no state, every back end
 # and any number of ranks draw the same, and the backward pass draws it again instead of keeping it.
+# As a view of its key, it is computed by each reader and never stored.
 noise = Primitive("noise", Kind.VIEW, lambda *_, shape, stream: shape, _noise)
 
 

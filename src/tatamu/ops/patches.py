@@ -13,6 +13,9 @@ Pair: TypeAlias = tuple[int, int]
 Padding: TypeAlias = tuple[Pair, Pair] | str
 
 NO_PADDING = ((0, 0), (0, 0))
+
+# Patches come as (N, C, row, column, taps down, taps along). These move C past the place and back.
+ROWS_FIRST, CHANNELS_FIRST = (0, 2, 3, 1, 4, 5), (0, 3, 1, 2, 4, 5)
 LONGEST_STEP = 2**15  # keeps every position that a kernel computes far from overflow
 
 

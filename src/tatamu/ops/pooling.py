@@ -7,7 +7,8 @@ import numpy as np
 from tatamu.errors import SettingError, ShapeError, whole_number
 from tatamu.graph import Array, Bins, Node, Shape, Sliding, Window, Windows
 from tatamu.ops.convolution import conv2d
-from tatamu.ops.elementwise import absolute, equal, mul, power, where
+from tatamu.ops.elementwise import absolute, detach, div, equal, greater, mul, power, where
+from tatamu.ops.movement import view
 from tatamu.ops.patches import (
     NO_PADDING,
     Padding,
@@ -19,6 +20,10 @@ from tatamu.ops.patches import (
     slide,
 )
 from tatamu.ops.record import Kind, Primitive, Sample, composite, constant
+from tatamu.ops.reduction import total
+from tatamu.ops.unfolding import unfold
+
+HIGHEST_PLAIN_POWER = 4  # of any number from 1e-9 to 1e9, it is still a float32
 
 
 def _pooled(x: Shape, *, windows: Windows) -> Shape:
@@ -156,6 +161,7 @@ def max_pool2d(
     Sample((2, 19, 6, 4), p=2.0, kernel_size=(2, 2), stride=(2, 2)),
     Sample((1, 3, 7, 9), p=1.0, kernel_size=(3, 2), stride=(2, 1), padding=((1, 1), (1, 1))),
     Sample((3, 8, 8, 7), p=2.5, kernel_size=(2, 3), stride=(3, 3), ceil_mode=True),
+    Sample((2, 3, 4, 5), spread=50.0, p=30.0, kernel_size=(2, 3), stride=(2, 1)),
 )
 def lp_pool2d(
     x: Node,
@@ -173,8 +179,18 @@ def lp_pool2d(
     windows = pool_windows(x, kernel_size, stride, padding, dilation, ceil_mode)
     if p == math.inf:
         return max_pool(absolute(x), windows=windows)
-    sums = sum_pool(mul(x, x) if p == 2 else power(absolute(x), p), windows=windows)
-    # A root is infinitely steep at 0. Going around it gives an all-zero window the gradient 0.
+    if p <= HIGHEST_PLAIN_POWER:
+        return _root(sum_pool(mul(x, x) if p == 2 else power(absolute(x), p), windows=windows), p)
+    # Measured against its window's largest cell, no power overflows, and not all of them vanish.
+    sizes = absolute(x)
+    largest = max_pool(detach(sizes), windows=windows)
+    unit = where(mul(greater(largest, 0), greater(math.inf, largest)), largest, 1)
+    shares = div(unfold(sizes, windows=windows), view(unit, shape=(*unit.shape, 1, 1)))
+    return mul(unit, _root(total(power(shares, p), dim=(4, 5)), p))
+
+
+def _root(sums: Node, p: float) -> Node:
+    """It is infinitely steep at 0. Going around that gives an all-zero window the gradient 0."""
     is_zero = equal(sums, 0)
     return where(is_zero, 0, power(where(is_zero, 1, sums), 1 / p))
 

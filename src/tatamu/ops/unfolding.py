@@ -5,11 +5,16 @@ from typing import Any
 from tatamu.errors import ShapeError, whole_number
 from tatamu.graph import BATCH, Node, Shape, Windows, show
 from tatamu.ops.movement import permute, view
-from tatamu.ops.patches import Padding, Pair, add_patches, cut_patches, slide
+from tatamu.ops.patches import (
+    CHANNELS_FIRST,
+    ROWS_FIRST,
+    Padding,
+    Pair,
+    add_patches,
+    cut_patches,
+    slide,
+)
 from tatamu.ops.record import Kind, Primitive, Sample, composite
-
-ROWS_FIRST = (0, 2, 3, 1, 4, 5)
-CHANNELS_FIRST = (0, 3, 1, 2, 4, 5)
 
 unfold: Primitive = Primitive(
     "unfold",

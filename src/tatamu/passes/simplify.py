@@ -1,4 +1,4 @@
-"""Rewrites that remove work from a lowered graph without changing any value."""
+"""Rewrites that remove work from a lowered graph and change at most how its values round."""
 
 from collections.abc import Callable, Hashable
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tatamu.graph import Node, Shape, Sliding
+from tatamu.graph.places import ceil_div
 from tatamu.ops.movement import embed, extract, permute, view
 
 ONES = (1, 1, 1, 1)
@@ -25,12 +26,12 @@ def in_blocks(window: Sliding) -> tuple[Sliding, Cut, Cut]:
     Blocks start at the image's edge, unless that would take a longer filter.
     """
     stride, odd = window.stride, window.before % window.stride
-    taps = -(-window.taps // stride)
+    taps = ceil_div(window.taps, stride)
     image_margin, filter_margin = (
         (0, -odd % stride) if -odd % stride + window.taps <= taps * stride else (odd, 0)
     )
     before = (window.before + filter_margin - image_margin) // stride
-    size = -(-(image_margin + window.size) // stride)
+    size = ceil_div(image_margin + window.size, stride)
     return (
         Sliding(size, window.count, taps, before=before),
         Cut(window.size, image_margin, stride, size),

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from tatamu.backends.cpu.dsl import ceil_div
 from tatamu.backends.cpu.targets import Element, Target
 from tatamu.graph import Sliding
+from tatamu.graph.places import even_share
 
 FEW_ROWS = 64
 SUMS_IN_FLIGHT = 8  # two multiply-add units, each with four cycles of latency
@@ -133,5 +134,4 @@ def chunk_of(tiling: Tiling, shapes: Shapes, tile: tuple[int, int], target: Targ
     fitting = target.cache / 2 / floats_per_tile
     wanted = 64 if filters > 8 * target.cache else 24
     rows = ceil_div(tiling.count, tile[0])
-    most = max(1, round(min(max(fitting, wanted), 96) / tile[0]))
-    return ceil_div(rows, ceil_div(rows, most)) * tile[0]
+    return even_share(rows, round(min(max(fitting, wanted), 96) / tile[0])) * tile[0]

@@ -24,6 +24,7 @@ from tatamu.backends.cpu.layout import Layout
 from tatamu.backends.cpu.memory import LINE
 from tatamu.backends.cpu.targets import Element
 from tatamu.graph import Node, Sliding, size_of
+from tatamu.graph.places import even_share
 from tatamu.passes.fusion import Group
 
 Pixel: TypeAlias = tuple[Index, Index, Index]  # image, row, column
@@ -63,7 +64,7 @@ class Convolution(Direct):
         weights_stay = size_of(self.weights.shape) <= cache // 4
         most = 8 if weights_stay else max(8, min(40, cache // 3 // (self.depth * self.rows)))
         tiles: Any = ceil_div(self.pixels(setting.typical_batch), self.rows)
-        self.tiles = ceil_div(tiles, ceil_div(tiles, most))  # in a chunk
+        self.tiles = even_share(tiles, most)  # in a chunk
         self.workspace = self.tiles * self.rows * self.width if self.stages else 0
 
     @property

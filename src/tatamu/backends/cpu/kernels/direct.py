@@ -33,7 +33,7 @@ class Direct(Kernel):
 
     @property
     def algorithm(self) -> str:
-        return "direct, across the batch" if self.along_batch else f"direct{self.in_words}"
+        return "direct, across the batch" if self.along_batch else f"direct{self.type_label}"
 
     def multiply_adds(self, batch: int) -> int:
         first, second = self.first.inputs

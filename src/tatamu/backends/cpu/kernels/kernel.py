@@ -44,7 +44,7 @@ class Kernel:
         return ""
 
     @property
-    def in_words(self) -> str:
+    def type_label(self) -> str:
         return "" if self.element is Element.FLOAT32 else f" in {self.element.label}"
 
     def grid(self, batch: Index) -> Sequence[Index]:

@@ -24,8 +24,9 @@ from tatamu.backends.cpu.kernels.kernel import Setting
 from tatamu.backends.cpu.kernels.planes import Planes
 from tatamu.backends.cpu.kernels.point import Point, Scope
 from tatamu.backends.cpu.kernels.tile import Stream, Tile, panels
-from tatamu.backends.cpu.kernels.weight_gradient import BLOCK_SIDE, even_share
+from tatamu.backends.cpu.kernels.weight_gradient import BLOCK_SIDE
 from tatamu.graph import Node
+from tatamu.graph.places import even_share
 from tatamu.passes.fusion import Group
 
 PAIRS = 96  # in a stage: a panel of them stays in the first cache

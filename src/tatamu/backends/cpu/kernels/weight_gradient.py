@@ -18,6 +18,7 @@ from tatamu.backends.cpu.kernels.point import Scope
 from tatamu.backends.cpu.kernels.sums import across_lanes
 from tatamu.backends.cpu.kernels.tile import Tile, panels
 from tatamu.graph import Sliding
+from tatamu.graph.places import even_share
 from tatamu.passes.fusion import Group
 
 BLOCK_SIDE = 256  # of an item of the weight gradient: its sums fill a quarter of a megabyte
@@ -158,10 +159,6 @@ class WeightGradient(Direct):
                         (cells[0] + self.stage_lines * down.stride * x.step(2)).prefetch()
                         vector = number % tile.columns * self.lanes
                         (gradients[0] + self.stage_lines * dy.step(2) + vector).prefetch()
-
-
-def even_share(count: int, most: int) -> int:
-    return ceil_div(count, ceil_div(count, max(1, most)))
 
 
 def _windows_inside(window: Sliding, tap: Index) -> tuple[Index, Index]:

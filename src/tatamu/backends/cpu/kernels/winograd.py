@@ -47,7 +47,7 @@ class Transformed(Kernel):
 
     @property
     def algorithm(self) -> str:
-        return "Winograd {}x{}".format(*self.sides) + self.in_words
+        return "Winograd {}x{}".format(*self.sides) + self.type_label
 
     def tiles(self, batch: Index) -> Index:
         return at_batch(self.first.inputs[0].shape, batch)[0] * math.prod(self.tiling)

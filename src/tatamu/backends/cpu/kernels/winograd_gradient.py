@@ -17,6 +17,7 @@ from tatamu.backends.cpu.kernels.point import Scope
 from tatamu.backends.cpu.kernels.tile import Stream, Tile
 from tatamu.backends.cpu.kernels.transforms import ROOM, transform_tile
 from tatamu.backends.cpu.kernels.winograd import Transformed
+from tatamu.graph.places import even_share
 from tatamu.passes.fusion import Group
 
 
@@ -37,7 +38,7 @@ class WinogradWeightGradient(Transformed):
         self.sums = Planes(self.gradients.end, self.cells, rows, filters)
         self.workspace = self.sums.end
         usual: Any = ceil_div(self.tiles(setting.typical_batch), self.slices)
-        self.depth = ceil_div(usual, ceil_div(usual, self.most_tiles))  # the tiles of a usual chunk
+        self.depth = even_share(usual, self.most_tiles)  # the tiles of a usual chunk
 
     def grid(self, batch: Index) -> Sequence[Index]:
         sides = zip((self.x, self.dy), self.block, strict=True)
