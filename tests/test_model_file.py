@@ -2,6 +2,7 @@
 
 import json
 import os
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import safetensors.numpy
 from helpers import assert_close
 
 import tatamu
-from tatamu import ModelFileError, Preprocessing, ShapeError, nn, optim
+from tatamu import ModelFileError, Preprocessing, SettingError, ShapeError, nn, optim
 from tatamu.formats.model_file import save_model
 from tatamu.nn import functional as F
 
@@ -69,6 +70,38 @@ def test_a_loaded_model_trains_further_with_a_frozen_stem_and_a_new_head(path, r
     assert step(x, range(5)) > step(x, range(5))
     changed = {name for name, new in network.state_dict().items() if (new != before[name]).any()}
     assert changed == {"gain", "head.weight", "head.bias"}
+
+
+def test_a_loaded_sequential_is_indexed_as_it_was(tmp_path):
+    head = nn.Sequential(nn.Identity(), nn.Flatten(), nn.Linear(64, 3))
+    network = tatamu.load(save(nn.Sequential(nn.ReLU(), head), tmp_path / "model")).network
+    assert network[1][2] is network[-1][-1]
+    network[1][-1] = nn.Linear(64, 5)
+    assert network(np.ones((1, 1, 8, 8))).shape == (1, 5)
+    with pytest.raises(SettingError, match=r"no part 2\. It has 0, 1"):
+        network[2]
+
+
+def test_the_file_is_laid_out_as_the_library_does_it(path):
+    more = {"#é": np.int8([1, 2, 3]), "#one": np.float32(4), "#none": np.zeros((0, 3))}
+    save_model(tatamu.load(path), path, more_arrays=more)
+    metadata = {"tatamu": json.dumps(description_of(path))}
+    assert path.read_bytes() == safetensors.numpy.save(safetensors.numpy.load_file(path), metadata)
+
+
+def test_saving_copies_no_weights(path):
+    (net := Custom()).large = nn.Buffer(np.zeros(2**21))
+    tracemalloc.start()
+    save(net, path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < net.large.data.nbytes / 4
+
+
+def test_a_file_from_torch_save_gets_advice(tmp_path):
+    (tmp_path / "net.pth").write_bytes(b"PK\x03\x04" + bytes(99))
+    with pytest.raises(ModelFileError, match="never opens PyTorch's pickles"):
+        tatamu.load(tmp_path / "net.pth")
 
 
 def test_other_programs_read_the_weights_as_they_were_shown(path):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from PIL import Image
 from test_ops import every_sample, make_case
 
 import tatamu
-from tatamu import ModelFileError, Preprocessing, ShapeError, nn, optim
+from tatamu import ModelFileError, Preprocessing, SettingError, ShapeError, nn, optim
 from tatamu.models import ARCHITECTURES
 from tatamu.nn.tensor import apply
 
@@ -221,6 +222,78 @@ def test_what_pytorch_exports_runs_trains_and_saves(name, exporter, path, rng):
         losses = [step(x.numpy(), [0, 1, 2]) for _ in range(6)]
         assert losses[-1] < losses[0]
         assert all((p.data != before[key]).any() for key, p in net.named_parameters() if p.ndim > 1)
+
+
+class Idioms(torch.nn.Module):
+    """Blocks as people write them, which put the batch size into shapes."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.gate = torch.nn.Conv2d(3, 4, 1), torch.nn.Linear(4, 4)
+        self.middle = torch.nn.Sequential(
+            torch.nn.GroupNorm(2, 4), torch.nn.PReLU(4), torch.nn.ELU(), torch.nn.Mish()
+        )
+        self.norm = torch.nn.LayerNorm(4)
+
+    def forward(self, x):
+        x = self.middle(self.conv(x))
+        count, channels, height, width = x.size()
+        gate = self.gate(x.mean((2, 3), keepdim=True).view(count, channels)).sigmoid()
+        gate = gate.view(count, channels, 1, 1)
+        x = x * gate.expand_as(x) + gate.expand(count, -1, height, width)
+        return torch.nn.functional.normalize(self.norm(x.mean((2, 3))))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("exporter", "seen"), [*((e, 2) for e in EXPORTERS), ("fixed batch", 1)])
+def test_any_batch_size_works_whatever_the_exporter_saw(exporter, seen, path):
+    torch.manual_seed(0)
+    twin, x = Idioms().eval(), torch.randn(4, 3, 5, 6)
+    torch.onnx.export(twin, (x[:seen],), path, **EXPORTERS[exporter])
+    net, want = tatamu.load_onnx(path), twin(x).detach().numpy()
+    for count in 1, 2, 4:
+        assert_close(tatamu.compile(net, device="reference")(x[:count].numpy()), want[:count], 1e-4)
+    tatamu.save_onnx(net, path, (3, 5, 6))
+    assert_close(in_runtime(path, x.numpy())[0], want, 1e-4)
+
+
+def test_a_weight_that_is_as_long_as_the_batch_is_not_taken_for_it(parsed):
+    net = parsed("""(float[2,2,2] x) => (float[2,2,2] y)
+        <float[1,4] w = {1,2,3,4}, int64[2] rows = {2,-1}> {square = Reshape(w, rows)
+        y = Mul(x, square)
+    }""")
+    assert net(np.ones((1, 2, 2))).tolist() == [[[1, 2], [3, 4]]]
+
+
+def test_squeezing_every_axis_leaves_the_batch_open(parsed, path):
+    tatamu.save_onnx(parsed("(float[N,2,1] x) => (float[N,2] y) {y = Squeeze(x)}"), path, (2, 1))
+    assert in_runtime(path, np.ones((3, 2, 1)))[0].shape == (3, 2)
+
+
+def test_the_usual_shape_arithmetic_does_not_import_onnxs_reference(parsed, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx.reference", None)
+    net = parsed("""(float[N,2,3] x) => (float[N,6] y)
+        <int64 first = {0}, int64[1] axes = {0}, int64[1] rest = {-1}> {
+        shape = Shape(x)
+        batch = Gather(shape, first)
+        rows = Unsqueeze(batch, axes)
+        flat = Concat<axis=0>(rows, rest)
+        y = Reshape(x, flat)
+    }""")
+    assert net(np.ones((4, 2, 3))).shape == (4, 6)
+
+
+@pytest.mark.parametrize("shape", [8, (), "abc", (3, 8.5, 8), np.ones((1, 3, 8, 8)), [(3, 8), 8]])
+def test_an_input_shape_must_be_a_shape(shape, path):
+    with pytest.raises(SettingError, match="input_shape must be"):
+        tatamu.save_onnx(nn.Conv2d(3, 4, 1), path, shape)
+
+
+def test_the_habits_of_pytorchs_exporter_get_advice(path):
+    with pytest.raises(ShapeError, match="Leave the batch out"):
+        tatamu.save_onnx(nn.Conv2d(3, 4, 1), path, (1, 3, 8, 8))
+    with pytest.raises(SettingError, match="path after the network"):
+        tatamu.save_onnx(nn.Conv2d(3, 4, 1), np.ones((1, 3, 8, 8)), path)
 
 
 def test_vectors_that_an_exporter_stored_once_train_apart(parsed, rng):

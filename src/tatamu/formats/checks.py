@@ -1,18 +1,20 @@
 """What the readers ask of a file, any part of which may be damaged."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 from tatamu.data.examples import class_names
 from tatamu.data.preprocessing import Preprocessing
-from tatamu.errors import ModelFileError, ShapeError
-from tatamu.graph import Shape, show, size_of
+from tatamu.errors import ModelFileError
 
 LONGEST_CAUSE = 400
 LARGEST_FLOAT = 3.5e38  # just past float32's
-ROOM_FOR_ANY, ROOM_PER_VALUE = 2**24, 2048
+PICKLES = (".pt", ".pth", ".bin", ".ckpt")
+NO_PICKLES = (
+    "tatamu never opens PyTorch's pickles: convert the weights with safetensors.torch.save_file."
+)
 
 
 def cause_of(error: object) -> str:
@@ -72,16 +74,3 @@ def preprocessing_from(values: Mapping[str, Any]) -> Preprocessing:
     if min(steps.std) < 1e-30 or max(map(abs, steps.mean + steps.std)) > 1e30:
         raise ValueError("its mean or std is out of range")
     return steps
-
-
-def room_for(inputs: Iterable[Shape]) -> int:
-    """The most values that a layer may make. One wrong number must not ask for gigabytes."""
-    return max(ROOM_FOR_ANY, ROOM_PER_VALUE * sum(map(size_of, inputs)))
-
-
-def check_room(result: Shape, sources: Iterable[Shape], room: int) -> None:
-    if size_of(result) > max([room, *map(size_of, sources)]):
-        raise ShapeError(
-            f"A layer makes {show(result)}, and a network in a file may make {room:,} values from"
-            " an input of this size."
-        )

@@ -3,33 +3,32 @@
 import dataclasses
 import json
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
-import safetensors.numpy
 
 from tatamu.errors import ModelFileError, whole_number
-from tatamu.files import save
+from tatamu.files import saving
 from tatamu.formats.checks import (
+    NO_PICKLES,
+    PICKLES,
     blaming,
-    check_room,
     classes_from,
     preprocessing_from,
-    room_for,
     tuples,
 )
+from tatamu.formats.graph_json import describe_graph, graph_from
 from tatamu.formats.graph_module import GraphModule
+from tatamu.formats.limits import check_node
 from tatamu.formats.model import Model
-from tatamu.graph import BATCH, Array, Graph, Node, Shape
+from tatamu.graph import BATCH, Array, Shape
 from tatamu.nn.module import Module, layer_graph
 from tatamu.nn.specialise import Traced
 from tatamu.nn.tensor import Buffer, Levels, Parameter
 from tatamu.nn.weights import Weight
-from tatamu.ops import OPS, constant
-from tatamu.ops.record import check_size
 
 FORMAT = 2  # 1 had no temperature, views or reduced decoding
 KINDS: dict[str, type[Weight]] = {"parameter": Parameter, "levels": Levels, "buffer": Buffer}
@@ -47,13 +46,8 @@ def storable_graph(network: Module, *shapes: Shape) -> Traced:
             f" ({error}). Reshape with x.shape[0] or -1, and average with .mean()."
         ) from None
     for node in traced.graph.nodes:  # so that no file is written which would be refused
-        _check_room(node, shapes)
+        check_node(node, shapes)
     return traced
-
-
-def _check_room(node: Node, images: Iterable[Shape]) -> None:
-    if node.inputs:
-        check_room(node.shape, (source.shape for source in node.inputs), room_for(images))
 
 
 def save_model(
@@ -65,7 +59,7 @@ def save_model(
 ) -> None:
     traced = storable_graph(model.network, model.preprocessing.shape)
     weights = dict(model.network.named_weights()) | traced.trace.weights
-    arrays = {name: weight.stored() for name, weight in weights.items()}
+    graph, constants = describe_graph(traced.graph)
     description = {
         "format": FORMAT,
         "classes": model.classes,
@@ -76,15 +70,35 @@ def save_model(
             name: next((kind for kind in KINDS if isinstance(weight, KINDS[kind])), "buffer")
             for name, weight in weights.items()
         },
-        "graph": _describe(traced.graph, arrays) | {"fixed_size": traced.trace.reads_size},
+        "graph": graph | {"fixed_size": traced.trace.reads_size},
         **(more_fields or {}),
     }
+    arrays = {name: weight.stored() for name, weight in weights.items()} | constants
     arrays |= more_arrays or {}
-    # safetensors writes an array's memory as it lies, whatever its strides.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     if with_checksum:
         description["checksum"] = _checksum(description, arrays)
-    save(path, safetensors.numpy.save(arrays, {"tatamu": json.dumps(description)}), ModelFileError)
+    with saving(path, ModelFileError) as file:
+        _write_safetensors(file, arrays, {"tatamu": json.dumps(description)})
+
+
+def _write_safetensors(
+    file: BinaryIO, arrays: Mapping[str, Array], metadata: Mapping[str, str]
+) -> None:
+    """The library's `save` copies all weights twice. Its `save_file` takes no open file, and makes
+    one that only its owner can read."""
+    names = sorted(arrays, key=lambda name: (-arrays[name].itemsize, name))  # so all are aligned
+    header: dict[str, Any] = {"__metadata__": metadata}
+    end = 0
+    for name in names:
+        array = arrays[name]
+        start, end = end, end + array.nbytes
+        kind = f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": (start, end)}
+    text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
+    file.write(len(text).to_bytes(8, "little") + text)
+    file.writelines(arrays[name].data for name in names)
 
 
 def _checksum(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> int:
@@ -92,26 +106,6 @@ def _checksum(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> in
     for name in sorted(arrays):
         checksum = zlib.crc32(arrays[name].data, checksum)
     return checksum
-
-
-def _describe(graph: Graph, arrays: dict[str, Array]) -> dict[str, Any]:
-    """Adds the graph's constants to `arrays`."""
-    # Weights come first, as in a loaded network, so that saving one again gives the same bytes.
-    order = dict.fromkeys([*graph.inputs, *graph.weights.values(), *graph.nodes])
-    numbers = {node: number for number, node in enumerate(order)}
-    nodes: list[dict[str, Any]] = []
-    for node, number in numbers.items():
-        if node.op == "input":
-            nodes.append({"op": "input", "shape": node.shape})
-        elif node.op == "constant":
-            arrays[f"#{number}"] = node.attrs["value"]
-            nodes.append({"op": "constant", "name": f"#{number}"})
-        elif node.op in ("parameter", "buffer"):
-            nodes.append({"op": "weight", "name": node.attrs["name"]})
-        else:
-            inputs = [numbers[source] for source in node.inputs]
-            nodes.append({"op": node.op, "inputs": inputs, "attrs": node.attrs, "path": node.path})
-    return {"nodes": nodes, "outputs": [numbers[node] for node in graph.outputs]}
 
 
 def load_model(path: Path) -> Model:
@@ -122,9 +116,12 @@ def load_model(path: Path) -> Model:
 @contextmanager
 def reading(path: Path) -> Iterator[tuple[Any, dict[str, Array]]]:
     """The file's description and arrays. Whatever goes wrong with them is put down to the file."""
+    import safetensors
+
     if not path.is_file():
         raise ModelFileError(f"There is no model file {path}.")
-    with blaming(f"{path} is damaged, or is not a tatamu model", "Copy or train it again."):
+    fix = NO_PICKLES if path.suffix in PICKLES else "Copy or train it again."
+    with blaming(f"{path} is damaged, or is not a tatamu model", fix):
         try:
             file: Any = safetensors.safe_open(path, "numpy")
         except OSError as error:
@@ -152,35 +149,7 @@ def reading(path: Path) -> Iterator[tuple[Any, dict[str, Array]]]:
 def model_from(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> Model:
     steps, kinds = preprocessing_from(description["preprocessing"]), description["weights"]
     weights = {name: KINDS[kind].owning(arrays[name]) for name, kind in kinds.items()}
-    nodes: list[Node] = []
-
-    def earlier(number: int) -> Node:
-        return nodes[whole_number("a node's number", number, least=0)]
-
-    for entry in description["graph"]["nodes"]:
-        match entry["op"]:
-            case "input":
-                node = Node("input", (), (BATCH, *steps.shape))
-                if tuples(entry["shape"]) != node.shape:
-                    raise ValueError("its network does not fit its preprocessing")
-            case "constant":
-                node = constant(arrays[entry["name"]])
-            case "weight":
-                name = entry["name"]
-                node = Node(
-                    kinds[name].replace("levels", "buffer"), (), weights[name].shape, {"name": name}
-                )
-            case op if op in OPS and OPS[op].samples:
-                node = OPS[op](*map(earlier, entry["inputs"]), **tuples(entry["attrs"]))
-                node = dataclasses.replace(node, path=entry["path"])
-            case op:
-                raise ValueError(f"it has the operator {op!r}, which this tatamu lacks")
-        check_size(node.shape)
-        _check_room(node, [steps.shape])
-        nodes.append(node)
-
-    inputs = tuple(node for node in nodes if node.op == "input")
-    graph = Graph(inputs, tuple(map(earlier, description["graph"]["outputs"])))
+    graph = graph_from(description["graph"], steps.shape, weights, arrays)
     model = Model(
         GraphModule(graph, weights, bool(description["graph"]["fixed_size"])),
         classes_from(description["classes"]),

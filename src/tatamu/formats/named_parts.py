@@ -3,7 +3,8 @@
 import itertools
 import re
 
-from tatamu.errors import ShapeError
+from tatamu.data.examples import some
+from tatamu.errors import SettingError, ShapeError
 from tatamu.nn.module import Module
 from tatamu.nn.tensor import Buffer, Parameter
 from tatamu.nn.weights import Weight
@@ -11,7 +12,26 @@ from tatamu.nn.weights import Weight
 DEEPEST = 100  # modules within modules
 
 
-class NamedParts(Module):
+class Part(Module):
+    """Numbered parts can be reached as in the `Sequential` that they were."""
+
+    def __getitem__(self, index: int) -> Module:
+        return vars(self)[self._numbered(index)]
+
+    def __setitem__(self, index: int, layer: Module) -> None:
+        setattr(self, self._numbered(index), layer)
+
+    def _numbered(self, index: int) -> str:
+        names = sorted(name for name, _ in self.named_children())
+        count = 1 + max((int(name) for name in names if name.isdecimal()), default=-1)
+        if (name := str(index + count if index < 0 else index)) not in names:
+            raise SettingError(f"This loaded module has no part {index}. It has {some(names)}.")
+        return name
+
+    __iter__ = None  # a file does not hold every layer, such as one that computes nothing
+
+
+class NamedParts(Part):
     """Holds "layer1.0.weight" as attributes, so `net.layer1.freeze()` and `state_dict` work."""
 
     def make_path(self, path: str) -> Module:
@@ -20,7 +40,7 @@ class NamedParts(Module):
         module: Module = self
         for name in path.split(".") if path else []:
             if not isinstance(vars(module).get(name), Module):
-                _claim(module, name, Module())
+                _claim(module, name, Part())
             module = vars(module)[name]
         return module
 

@@ -1,28 +1,36 @@
 """An ONNX graph as a module."""
 
-import inspect
 from collections import ChainMap
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
 
 from tatamu.errors import ModelFileError, ShapeError
-from tatamu.formats.checks import blaming, cause_of, check_room, room_for
+from tatamu.formats.checks import blaming, cause_of
+from tatamu.formats.limits import check_room, room_for
 from tatamu.formats.named_parts import NamedParts
+from tatamu.formats.onnx.folding import NEVER_FOLDED, evaluate
 from tatamu.formats.onnx.operators import OPERATORS
-from tatamu.formats.onnx.shapes import NEVER_FOLDED, evaluate, shape_array, unmarked
+from tatamu.formats.onnx.operators.table import parameters_of
+from tatamu.formats.onnx.shapes import Batch, shape_array, sides_of, unmarked
 from tatamu.formats.onnx.support import all_nodes, attributes, is_weight, lacks
 from tatamu.graph import Shape
 from tatamu.nn import Buffer, Parameter, Tensor
 from tatamu.nn.tensor import Operand, Result, node_of
 from tatamu.nn.tracing import Trace, current_trace
 
+Context: TypeAlias = dict[str, Any]  # by the names in `support.CONTEXT`
+
 # The inputs of each operator that training may change.
-LEARNT = {"Conv": (1, 2), "Gemm": (1, 2), "MatMul": (1,), "BatchNormalization": (1, 2)}
+LEARNT = {
+    **dict.fromkeys(["Conv", "Gemm"], (1, 2)),
+    **dict.fromkeys(["BatchNormalization", "InstanceNormalization", "LayerNormalization"], (1, 2)),
+    **dict.fromkeys(["MatMul", "PRelu"], (1,)),
+}
 
 
 def read(path: Path) -> "OnnxModule":
@@ -64,7 +72,10 @@ class OnnxModule(NamedParts):
         self._weight_names = self._adopt({n: x for n, x in stored.items() if is_weight(x)})
 
     def _adopt(self, stored: dict[str, onnx.TensorProto]) -> dict[str, str]:
-        """Exporters store equal vectors once, such as zero biases. Each use gets its own."""
+        """Makes weights of the tensors, and gives their names here by their names in the graph.
+
+        Exporters store equal vectors once, such as zero biases. Each use gets its own.
+        """
         nodes, names = list(all_nodes(self._graph)), {}
         for node in nodes:
             if node.op_type == "Identity" and node.input[0] in stored:
@@ -104,11 +115,18 @@ class OnnxModule(NamedParts):
         for name, operand in zip(names, inputs, strict=True):
             node = node_of(operand, trace)
             values[name] = np.zeros(node.shape, np.float32) if 0 in node.shape else Tensor(node)
-        results = self._run(self._graph, values, trace, room_for(_shape(values[x]) for x in names))
+        given = [values[name] for name in names]
+        batch = Batch(_first_side(map(sides_of, given)), _first_side(self.input_shapes))
+        context = {"opset": self._opset, "batch": batch, "room": room_for(map(_shape, given))}
+        results = self._run(self._graph, values, trace, context)
         return tuple(Tensor(node_of(_plain(result), trace)) for result in results)
 
     def _run(
-        self, graph: onnx.GraphProto, values: MutableMapping[str, Any], trace: Trace, room: int
+        self,
+        graph: onnx.GraphProto,
+        values: MutableMapping[str, Any],
+        trace: Trace,
+        context: Context,
     ) -> list[Any]:
         values.update(
             {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
@@ -119,14 +137,14 @@ class OnnxModule(NamedParts):
                 _naming(f"ONNX node {node.name or node.output[0]!r}, {node.op_type}"),
                 trace.inside(self.part_at(next(filter(None, owners), ""))),
             ):
-                results = self._node(node, values, trace, room)
+                results = self._node(node, values, trace, context)
             values.update(zip(node.output, results, strict=False))
         if missing := [end.name for end in graph.output if end.name not in values]:
             raise ShapeError(f"no node makes the output {missing[0]!r}.")
         return [values[end.name] for end in graph.output]
 
     def _node(
-        self, node: onnx.NodeProto, values: MutableMapping[str, Any], trace: Trace, room: int
+        self, node: onnx.NodeProto, values: MutableMapping[str, Any], trace: Trace, context: Context
     ) -> Sequence[Any]:
         inputs, given = {name: values[name] for name in node.input if name}, attributes(node)
         if node.op_type == "Shape":
@@ -135,29 +153,31 @@ class OnnxModule(NamedParts):
             return [onnx.numpy_helper.to_array(given["value"])]
         if node.op_type == "If":
             branch = given["then_branch" if values[node.input[0]].item() else "else_branch"]
-            return self._run(branch, ChainMap({}, values), trace, room)
+            return self._run(branch, ChainMap({}, values), trace, context)
         is_known = all(isinstance(value, np.ndarray) for value in inputs.values())
         if is_known and node.op_type not in NEVER_FOLDED:
-            return evaluate(node, inputs, self._opset, room)
+            return evaluate(node, inputs, self._opset, context["room"])
 
-        function = OPERATORS[node.op_type]
-        parameters = inspect.signature(function).parameters
-        example_batch = next((shape[0] for shape in self.input_shapes if shape), None)
-        context = {
-            "opset": self._opset,
-            "outputs": len(node.output),
-            "example_batch": example_batch,
-            "room": room,
-        }
-        defaults = [parameter.default for parameter in parameters.values()]
-        arguments = [inputs[name] if name else defaults[i] for i, name in enumerate(node.input)]
-        result = function(
-            *arguments, **given, **{k: v for k, v in context.items() if k in parameters}
-        )
-        results = result if isinstance(result, tuple) else [result]
-        for each in results:
-            check_room(_shape(each), map(_shape, inputs.values()), room)
-        return results
+        return _translated(node, inputs, given, context | {"outputs": len(node.output)})
+
+
+def _translated(
+    node: onnx.NodeProto, inputs: dict[str, Any], given: dict[str, Any], context: Context
+) -> Sequence[Any]:
+    """The node's results, from the function that stands for its operator."""
+    parameters = parameters_of(node.op_type)
+    defaults = [parameter.default for parameter in parameters.values()]
+    arguments = [inputs[name] if name else defaults[i] for i, name in enumerate(node.input)]
+    asked_for = {name: value for name, value in context.items() if name in parameters}
+    result = OPERATORS[node.op_type](*arguments, **given, **asked_for)
+    results = result if isinstance(result, tuple) else [result]
+    for each in results:
+        check_room(_shape(each), map(_shape, inputs.values()), context["room"])
+    return results
+
+
+def _first_side(shapes: Iterable[Sequence[int | None]]) -> int | None:
+    return next((shape[0] for shape in shapes if shape), None)
 
 
 @contextmanager

@@ -1,18 +1,20 @@
 """Finding all that tatamu lacks for an ONNX graph, before anything runs."""
 
-import inspect
 from collections.abc import Iterator
 from typing import Any
 
 import onnx
 from onnx import TensorProto
 
-from tatamu.formats.onnx.operators import OPERATORS, WINDOW_ATTRIBUTES, is_depth_only
-from tatamu.formats.onnx.shapes import ONLY_ON_CONSTANTS, Setting
+from tatamu.formats.onnx.folding import ONLY_ON_CONSTANTS
+from tatamu.formats.onnx.operators import OPERATORS
+from tatamu.formats.onnx.operators.table import parameters_of
+from tatamu.formats.onnx.operators.windows import WINDOW_ATTRIBUTES, is_depth_only
+from tatamu.formats.onnx.shapes import Setting
 
 OPSETS = range(11, 30)
 # What an operator's function may ask for besides its inputs and attributes.
-CONTEXT = ("opset", "outputs", "example_batch", "room")
+CONTEXT = ("opset", "outputs", "batch", "room")
 CHOICES = {
     "auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"),
     "mode": ("constant", "reflect", "edge", "wrap"),
@@ -35,12 +37,13 @@ def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 
 def lacks(graph: onnx.GraphProto, opset: int) -> list[str]:
+    """Each as a phrase, such as "Resize" or "Conv with a 3-D window"."""
     nodes = list(all_nodes(graph))
     used = {name for node in nodes for name in node.input} | {end.name for end in graph.output}
     found = [] if opset in OPSETS else [f"opset {opset} (it knows {OPSETS[0]} to {OPSETS[-1]})"]
     found += ["sparse weights"] * len(graph.sparse_initializer)
     stored = {tensor.name for tensor in graph.initializer}
-    traced = {end.name for end in graph.input} - stored
+    traced = {end.name for end in graph.input} - stored  # values that are unknown until it runs
     for end in graph.input:
         kind = end.type.tensor_type.elem_type
         is_cast = all(node.op_type in ("Cast", "Where") for node in nodes if end.name in node.input)
@@ -72,7 +75,7 @@ def is_weight(tensor: TensorProto) -> bool:
 
 
 def _unknown_parts(node: onnx.NodeProto, traced: set[str], used: set[str]) -> Iterator[str]:
-    parameters, given = inspect.signature(OPERATORS[node.op_type]).parameters, attributes(node)
+    parameters, given = parameters_of(node.op_type), attributes(node)
     known = {*parameters, *(WINDOW_ATTRIBUTES if "window" in parameters else ())} - set(CONTEXT)
     for name, value in given.items():
         if name not in known:
@@ -85,9 +88,6 @@ def _unknown_parts(node: onnx.NodeProto, traced: set[str], used: set[str]) -> It
     axes = len(given.get("kernel_shape", given.get("strides", (1, 1))))
     if axes != 2 and not (node.op_type == "AveragePool" and is_depth_only(given)):
         yield f"a {axes}-D window"
-    if (
-        node.op_type != "Split"
-        and not given.get("training_mode")
-        and used & set(filter(None, node.output[1:]))
-    ):
+    gives_several = node.op_type in ("Split", "LayerNormalization") or given.get("training_mode")
+    if not gives_several and used & set(filter(None, node.output[1:])):
         yield "a second output"

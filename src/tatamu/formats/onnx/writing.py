@@ -1,9 +1,7 @@
-"""A layer graph as an ONNX file. A layer with no twin in ONNX is lowered to parts that have one."""
+"""A layer graph as ONNX nodes. A layer with no twin in ONNX is lowered to parts that have one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,65 +9,23 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from tatamu.errors import ModelFileError
-from tatamu.files import save
-from tatamu.formats.model_file import storable_graph
-from tatamu.graph import Array, Node, Shape, Sliding, Window, at_batch, size_of
-from tatamu.nn import Module
+from tatamu.graph import Array, Graph, Node, Shape, Sliding, Window, at_batch, size_of
 from tatamu.nn.tensor import Levels
 from tatamu.ops.patches import slide, tap_places
 from tatamu.ops.quantisation import PICKING, dequantise, quantise
 from tatamu.passes.lowering import lower
 
-OPSET, IR_VERSION = 17, 8  # old enough for runtimes that are years old
-SAME = {
+OPSET = 17  # old enough for runtimes that are years old
+# Operators whose twin takes the same inputs and no attributes.
+RENAMED = {
     **{name: name.title() for name in ("add", "sub", "mul", "div", "neg", "exp", "log", "sqrt")},
     **{name: name.title() for name in ("relu", "tanh", "sigmoid", "erf")},
     **{"absolute": "Abs", "power": "Pow", "detach": "Identity", "hardswish": "HardSwish"},
 }
 
 
-def write(
-    network: Module, shapes: Sequence[Shape], metadata: Mapping[str, str], path: Path
-) -> None:
-    traced = storable_graph(network, *shapes)
-    graph, writer = lower(traced.graph.rewrite(_picking_values), keep=_has_twin), Writer()
-    names = dict(zip(graph.inputs, _numbered("input", len(graph.inputs)), strict=True))
-    names |= {node: name for name, node in graph.weights.items()}
-    weights = {name: traced.trace.weights[name].stored() for name in graph.weights}
-    writer.in_bytes = {name: name for name, array in weights.items() if array.dtype == np.int8}
-    for node in graph.nodes:
-        if node not in names:
-            names[node] = writer.translate(node, [names[source] for source in node.inputs])
-    ends = list(zip(_numbered("output", len(graph.outputs)), graph.outputs, strict=True))
-    writer.nodes += [helper.make_node("Identity", [names[node]], [name]) for name, node in ends]
-
-    def declared(name: str, node: Node) -> onnx.ValueInfoProto:
-        return helper.make_tensor_value_info(name, TensorProto.FLOAT, at_batch(node.shape, "batch"))
-
-    read = {name for node in writer.nodes for name in node.input}
-    writer.nodes = [node for node in writer.nodes if node.op_type != "Cast" or node.name in read]
-    weights = {name: x for name, x in weights.items() if name in read}  # runtimes warn of others
-    if sum(array.nbytes for array in weights.values()) >= 2**31 - 2**24:
-        raise ModelFileError("This network has over 2 GB of weights, the limit of one ONNX file.")
-    model = helper.make_model(
-        helper.make_graph(
-            writer.nodes,
-            "network",
-            [declared(names[node], node) for node in graph.inputs],
-            [declared(name, node) for name, node in ends],
-            [numpy_helper.from_array(array, name) for name, array in weights.items()],
-        ),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="tatamu",
-        producer_version=version("tatamu"),
-    )
-    helper.set_model_props(model, dict(metadata))
-    save(path, model.SerializeToString(), ModelFileError)
-
-
-def _numbered(name: str, count: int) -> list[str]:
-    return [name] if count == 1 else [f"{name}_{number}" for number in range(count)]
+def in_twins(graph: Graph) -> Graph:
+    return lower(graph.rewrite(_picking_values), keep=_has_twin)
 
 
 def _picking_values(node: Node) -> Node | None:
@@ -99,19 +55,20 @@ def _has_twin(node: Node) -> bool:
             return not attrs.get("ceil_mode") and attrs.get("dilation", (1, 1)) == (1, 1)
         case "flatten":
             return len(node.shape) == 2 and node.shape[0] == node.inputs[0].shape[0]
-    return node.op in SAME or hasattr(Writer, f"_{node.op}")
+    return node.op in RENAMED or hasattr(Writer, f"_{node.op}")
 
 
 class Writer:
     """Has a method for each operator, which takes the node and the names of its inputs."""
 
-    def __init__(self) -> None:
+    def __init__(self, int8_weights: Iterable[str]) -> None:
         self.nodes: list[onnx.NodeProto] = []
-        self.in_bytes: dict[str, str] = {}  # the names of levels, and of the same as 8-bit integers
+        # By the name of some levels, the name of the same as 8-bit integers.
+        self._in_bytes = {name: name for name in int8_weights}
 
     def translate(self, node: Node, inputs: Sequence[str]) -> str:
-        if node.op in SAME:
-            return self.emit(SAME[node.op], *inputs)
+        if node.op in RENAMED:
+            return self.emit(RENAMED[node.op], *inputs)
         method: Callable[..., str] | None = getattr(self, f"_{node.op}", None)
         if method is None:
             raise ModelFileError(f"ONNX's opset {OPSET} has no way to say im2col or col2im.")
@@ -135,13 +92,9 @@ class Writer:
 
     def _conv2d(self, node: Node, *inputs: str, groups: int = 1, **attrs: Any) -> str:
         x, w = node.inputs[:2]
-
         windows = slide(x.shape, w.shape[2:], **attrs)
-        pads = [*(w.before for w in windows), *(w.after for w in windows)]
         dilations = [window.dilation for window in windows]
-        return self.emit(
-            "Conv", *inputs, **_steps(windows), pads=pads, dilations=dilations, group=groups
-        )
+        return self.emit("Conv", *inputs, **_attributes(windows), dilations=dilations, group=groups)
 
     def _linear(self, node: Node, *inputs: str) -> str:
         return self.emit("Gemm", *inputs, transB=1)
@@ -168,11 +121,8 @@ class Writer:
     def _avg_pool2d(
         self, node: Node, x: str, *, count_include_pad: bool = True, **attrs: Any
     ) -> str:
-        windows = slide(node.inputs[0].shape, **attrs)
-        pads = [*(w.before for w in windows), *(w.after for w in windows)]
-        return self.emit(
-            "AveragePool", x, **_steps(windows), pads=pads, count_include_pad=int(count_include_pad)
-        )
+        window = _attributes(slide(node.inputs[0].shape, **attrs))
+        return self.emit("AveragePool", x, **window, count_include_pad=int(count_include_pad))
 
     def _adaptive_avg_pool2d(self, node: Node, x: str, **_: Any) -> str:
         return self.emit("GlobalAveragePool", x)
@@ -204,12 +154,12 @@ class Writer:
     def _quantise(self, node: Node, x: str, **grid: Any) -> str:
         """Gives the levels as floats, for any reader but `_dequantise`."""
         levels = self.emit("QuantizeLinear", x, *self._grid(**grid))
-        self.in_bytes[name := self.emit("Cast", levels, to=TensorProto.FLOAT)] = levels
+        self._in_bytes[name := self.emit("Cast", levels, to=TensorProto.FLOAT)] = levels
         return name
 
     def _dequantise(self, node: Node, x: str, *, scale: float, zero: int) -> str:
         if node.inputs[0].op == "quantise":
-            return self.emit("DequantizeLinear", self.in_bytes[x], *self._grid(scale, zero))
+            return self.emit("DequantizeLinear", self._in_bytes[x], *self._grid(scale, zero))
         return self.emit("Mul", self.emit("Sub", x, self.floats(zero)), self.floats(scale))
 
     def _grid(self, scale: float, zero: int) -> tuple[str, str]:
@@ -218,7 +168,7 @@ class Writer:
     def _dequantise_weights(self, node: Node, levels: str, scales: str) -> str:
         if (source := node.inputs[0]).op == "constant":
             levels = self.constant(Levels(source.attrs["value"]).stored())
-        elif levels not in self.in_bytes:  # floats, still to be rounded
+        elif levels not in self._in_bytes:  # floats, still to be rounded
             rounded = self.emit(
                 "Sub", self._quantise(node, levels, scale=1, zero=128), self.floats(128)
             )
@@ -304,8 +254,12 @@ class Writer:
         return x
 
 
-def _steps(windows: Sequence[Sliding]) -> dict[str, Any]:
-    return {"kernel_shape": [w.taps for w in windows], "strides": [w.stride for w in windows]}
+def _attributes(windows: Sequence[Sliding]) -> dict[str, Any]:
+    return {
+        "kernel_shape": [w.taps for w in windows],
+        "strides": [w.stride for w in windows],
+        "pads": [*(w.before for w in windows), *(w.after for w in windows)],
+    }
 
 
 def _plain_windows(windows: Sequence[Window]) -> dict[str, Any] | None:
@@ -314,4 +268,4 @@ def _plain_windows(windows: Sequence[Window]) -> dict[str, Any] | None:
     if len(sliding) < len(windows):
         return None
     after = (max(w.after, w.position(w.count - 1, w.taps - 1) + 1 - w.size) for w in sliding)
-    return _steps(sliding) | {"pads": [*(w.before for w in sliding), *after]}
+    return _attributes(sliding) | {"pads": [*(w.before for w in sliding), *after]}
