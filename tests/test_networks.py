@@ -11,7 +11,7 @@ from PIL import Image
 from torch_networks import TWINS
 
 import tatamu
-from tatamu import ModelFileError, Preprocessing, optim
+from tatamu import ModelFileError, Preprocessing, SettingError, optim
 from tatamu.models import ARCHITECTURES
 
 PARAMETERS = {
@@ -125,6 +125,25 @@ def test_weights_from_a_file_with_torchvisions_keys(tmp_path, rng):
     torch.save(twin.state_dict(), path)
     with pytest.raises(ModelFileError, match="never opens PyTorch's pickles"):
         tatamu.load("googlenet", weights=path)
+
+
+def test_only_the_weights_that_stay_are_drawn(random_weights, monkeypatch):
+    drawn, usual = [], np.random.default_rng
+    want = tatamu.create_model("resnet18", 5, seed=1).fc.weight.data
+    monkeypatch.setattr(np.random, "default_rng", lambda seed: drawn.append(seed) or usual(seed))
+    weights = tatamu.create_model("resnet18", 5, random_weights, seed=1).state_dict()
+    np.testing.assert_array_equal(weights["fc.weight"], want)
+    assert len(drawn) == 1
+
+
+def test_arguments_of_other_types():
+    net = tatamu.create_model("mlp", pretrained=None, input_shape=np.array([2, 3, 4]))
+    assert net.fc1.in_features == 24
+    for shape in 28, (), (1, 1, 28, 28), (1, 28, 0):
+        with pytest.raises(SettingError, match="input_shape must be"):
+            tatamu.create_model("mlp", input_shape=shape)
+    with pytest.raises(SettingError, match="name, not a Sequential"):
+        tatamu.create_model(net)
 
 
 def test_without_the_network_there_is_advice_and_no_prediction(tmp_path):

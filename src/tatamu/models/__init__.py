@@ -1,9 +1,11 @@
 """Networks by name."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
 from tatamu.errors import SettingError, whole_number
 from tatamu.formats.model import Model
+from tatamu.graph import Shape
 from tatamu.models.catalogue import ARCHITECTURES, Architecture, architecture
 from tatamu.models.initialise import he_initialise
 from tatamu.models.pretrained import Weights, find, imagenet_classes, load_weights
@@ -33,17 +35,22 @@ def create_model(
     classes than theirs, the last layer is new. `input_shape` is (C, H, W).
     """
     chosen = architecture(name)
-    shape = tuple(whole_number("input_shape", side) for side in input_shape or chosen.input_shape)
-    if len(shape) != 3:
-        raise SettingError(f"input_shape must be (C, H, W), not {shape}.")
+    count = chosen.classes if classes is None else whole_number("classes", classes)
     network = chosen.build(
-        chosen.classes if classes is None else whole_number("classes", classes), shape
+        count, chosen.input_shape if input_shape is None else _image(input_shape)
     )
+    # A weight is drawn when it is first read, so one that is replaced costs nothing.
     he_initialise(network, seed)
-    if pretrained is not False:
+    if pretrained not in (False, None):
         file, network.trained_on = find(name, pretrained)
         load_weights(network, file, new_head=classes is not None)
     return network
+
+
+def _image(sides: Any) -> Shape:
+    if not isinstance(sides, Collection) or len(sides) != 3:
+        raise SettingError(f"input_shape must be (C, H, W), not {sides!r}.")
+    return tuple(whole_number("input_shape", side) for side in sides)
 
 
 def imagenet_model(name: str, weights: Weights = True) -> Model:

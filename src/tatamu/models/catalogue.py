@@ -19,7 +19,7 @@ class Architecture:
     weights: str | None = None  # its ImageNet weights on Hugging Face
     is_resnet: bool = False  # one of those for ImageNet, which suit any size of photo
     prepare: Callable[[Module, Array], None] | None = None  # for the quick recipe: first weights
-    quick_epochs: int = 9
+    quick_epochs: int = 9  # that recipe's default
 
 
 DIGIT, SMALL = (1, 28, 28), (3, 32, 32)
@@ -70,6 +70,8 @@ ARCHITECTURES = {
 
 
 def architecture(name: str) -> Architecture:
+    if not isinstance(name, str):
+        raise SettingError(f"Expected a network's name, not a {type(name).__name__}.")
     if name not in ARCHITECTURES:
         raise SettingError(f"There is no network {name!r}. Choose from {', '.join(ARCHITECTURES)}.")
     return ARCHITECTURES[name]

@@ -100,7 +100,8 @@ def googlenet_2014(classes: int, input_shape: Shape) -> nn.Module:
         **_stage(3, conv_relu, largest=5),
         "maxpool3": _halve(),
     }
-    pixels = output_size(nn.Sequential(**below, pool=_auxiliary_pool()), input_shape) // 480
+    pooled = nn.Sequential(**below, pool=_auxiliary_pool())
+    pixels = output_size(pooled, input_shape) // MODULES["4a"][0]  # which is its channels
     a, b, c, d, e = _stage(4, conv_relu, largest=5).values()
     return nn.Sequential(
         **below,

@@ -1,4 +1,4 @@
-"""First weights."""
+"""The random weights that a built-in network starts from."""
 
 import functools
 import math
@@ -24,7 +24,7 @@ def he_initialise(network: nn.Module, seed: int | None) -> None:
             functools.partial(_normal, layer.weight.shape, layer.fan_in, own_seed)
         )
         if layer.bias is not None:
-            layer.bias.data = np.zeros(layer.bias.shape)
+            layer.bias.data = np.zeros(layer.bias.shape, np.float32)
 
 
 def _normal(shape: Shape, fan_in: float, seed: np.random.SeedSequence) -> Array:

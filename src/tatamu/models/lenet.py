@@ -38,22 +38,18 @@ C3_INPUTS = [
     set(range(6)),
 ]
 # Each digit as the lit bars of a seven-segment display, and where those lie on 12x7 pixels.
+# fmt: off
 DIGIT_BARS = [
-    "abcdef",
-    "bc",
-    "abdeg",
-    "abcdg",
-    "bcfg",
-    "acdfg",
-    "acdefg",
-    "abc",
-    "abcdefg",
-    "abcdfg",
+    "abcdef", "bc", "abdeg", "abcdg", "bcfg", "acdfg", "acdefg", "abc", "abcdefg", "abcdfg",
 ]
 BARS = {
-    **{"a": np.s_[:2], "g": np.s_[5:7], "d": np.s_[10:]},
-    **{"f": np.s_[:7, :2], "b": np.s_[:7, 5:], "e": np.s_[5:, :2], "c": np.s_[5:, 5:]},
+                          "a": np.s_[:2],
+    "f": np.s_[:7, :2],                       "b": np.s_[:7, 5:],
+                          "g": np.s_[5:7],
+    "e": np.s_[5:, :2],                       "c": np.s_[5:, 5:],
+                          "d": np.s_[10:],
 }
+# fmt: on
 
 
 class ScaledTanh(nn.Module):

@@ -8,13 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
-import safetensors
-
+from tatamu.data.examples import some
 from tatamu.data.preprocessing import Preprocessing
-from tatamu.errors import ModelFileError, TatamuError
-from tatamu.graph import Array
+from tatamu.errors import ModelFileError
+from tatamu.formats.checks import NO_PICKLES, PICKLES, blaming
+from tatamu.graph import Array, show
 from tatamu.models.catalogue import ARCHITECTURES, architecture
 from tatamu.nn import Module
+from tatamu.nn.weights import Version
 
 # True for a network's usual weights; or a safetensors file, or a repository such as "timm/...".
 Weights: TypeAlias = bool | str | os.PathLike[str]
@@ -22,7 +23,8 @@ Weights: TypeAlias = bool | str | os.PathLike[str]
 TORCHVISION = Preprocessing((3, 224, 224), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), crop=0.875)
 # torchvision's GoogLeNet undoes that scaling, and redoes it as its weights were trained.
 GOOGLENET = Preprocessing((3, 224, 224), (0.5,), (0.5,), crop=0.875)
-TIMM_NAMES = {
+# timm gives VGG's dense layers other names, and keeps them as convolutions.
+TIMM_VGG = {
     "pre_logits.fc1": "classifier.0",
     "pre_logits.fc2": "classifier.3",
     "head.fc": "classifier.6",
@@ -35,6 +37,7 @@ def imagenet_classes() -> tuple[str, ...]:
 
 
 def find(name: str, weights: Weights) -> tuple[Path, Preprocessing]:
+    """The weights' file, downloaded if need be, and the preprocessing that goes with it."""
     source = architecture(name).weights if weights is True else weights
     if not isinstance(source, str | os.PathLike):
         known = ", ".join(other for other, each in ARCHITECTURES.items() if each.weights)
@@ -45,10 +48,9 @@ def find(name: str, weights: Weights) -> tuple[Path, Preprocessing]:
     is_repository = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)
     if Path(source).is_file():
         file, config = Path(source), Path(source).with_name("config.json")
-    elif is_repository and Path(source).suffix not in (".safetensors", ".pt", ".pth", ".bin"):
-        config, file = (
-            _download(str(source), each) for each in ("config.json", "model.safetensors")
-        )
+    elif is_repository and Path(source).suffix not in (".safetensors", *PICKLES):
+        config = _download(str(source), "config.json")
+        file = _download(str(source), "model.safetensors")
     else:
         raise ModelFileError(f"There is no weights file {source}.")
     steps = _preprocessing(name, config) or (GOOGLENET if name == "googlenet" else TORCHVISION)
@@ -77,7 +79,7 @@ def _download(repository: str, file: str) -> Path:
 
 def _preprocessing(name: str, config: Path) -> Preprocessing | None:
     """From timm's configuration, if there is one for this network beside the weights."""
-    try:
+    with blaming(f"{config} is damaged", "Download it again."):
         described = json.loads(config.read_bytes()) if config.is_file() else {}
         if described.get("architecture") != name:
             return None
@@ -86,33 +88,44 @@ def _preprocessing(name: str, config: Path) -> Preprocessing | None:
         return Preprocessing(
             shape, mean, std, crop=stated["crop_pct"], filter=stated["interpolation"]
         )
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ModelFileError(f"{config} is damaged ({error}). Download it again.") from None
 
 
 def load_weights(network: Module, file: Path, new_head: bool) -> None:
     """With `new_head`, a last layer for another number of classes keeps its random weights."""
-    own = dict(network.named_weights())
-    head = [name for name, _ in network.named_parameters()][-2:]
-    arrays: dict[str, Array] = {}
-    try:
-        with safetensors.safe_open(file, "numpy") as stored:
-            for key in list(stored.keys()):
-                path, _, last = key.rpartition(".")
-                name, array = f"{TIMM_NAMES.get(path, path)}.{last}", stored.get_tensor(key)
-                if name in own or not name.startswith("aux"):
-                    # timm keeps VGG's dense layers as convolutions.
-                    is_dense = path in TIMM_NAMES and array.ndim == 4
-                    arrays[name] = array.reshape(len(array), -1) if is_dense else array
-        for name in head:
-            if new_head and name in arrays and arrays[name].shape[:1] != own[name].shape[:1]:
-                arrays[name] = own[name].data
-        network.load_state_dict(arrays)
-    except (safetensors.SafetensorError, OSError, TypeError) as error:
+    own, arrays = dict(network.named_weights()), _read(file)
+    missing = [name for name in own if name not in arrays and "num_batches_tracked" not in name]
+    # torchvision's GoogLeNet comes with auxiliary heads, which only training had a use for.
+    unknown = [name for name in arrays if name not in own and not name.startswith("aux")]
+    if missing or unknown:
         raise ModelFileError(
-            f"{file} is damaged, or is not a safetensors file of floats ({error}). tatamu never"
-            " opens PyTorch's pickles: convert one with safetensors.torch.save_file."
-        ) from None
-    except TatamuError as error:
-        cause = str(error).partition(" Pass strict")[0]
-        raise ModelFileError(f"{file} does not fit this network: {cause}") from None
+            f"{file} does not fit this network. Missing: {some(missing) or 'none'}."
+            f" Unknown: {some(unknown) or 'none'}."
+        )
+    head = [name for name, _ in network.named_parameters()][-2:] if new_head else []
+    for name, weight in own.items():
+        array = arrays.get(name)
+        if array is None or (name in head and array.shape[:1] != weight.shape[:1]):
+            continue
+        if array.shape != weight.shape:
+            raise ModelFileError(
+                f"{file} does not fit this network: {name} is {show(weight.shape)} here, but"
+                f" {show(array.shape)} in the file."
+            )
+        weight.version = Version(array)  # `load_state_dict` would copy it
+
+
+def _read(file: Path) -> dict[str, Array]:
+    """With torchvision's names and shapes."""
+    import safetensors.numpy
+
+    arrays = {}
+    with blaming(f"{file} is damaged, or is not a safetensors file of floats", NO_PICKLES):
+        for key, array in safetensors.numpy.load_file(file).items():
+            if array.dtype.kind == "c":
+                raise TypeError(f"{key} is {array.dtype}")
+            layer, _, last = key.rpartition(".")
+            if layer in TIMM_VGG:
+                key = f"{TIMM_VGG[layer]}.{last}"
+                array = array.reshape(len(array), -1) if array.ndim == 4 else array
+            arrays[key] = array
+    return arrays

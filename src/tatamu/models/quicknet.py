@@ -33,7 +33,7 @@ def _stage(inputs: int, outputs: int) -> nn.Module:
 
 
 def quicknet(widths: Sequence[int], classes: int, input_shape: Shape) -> nn.Module:
-    whitened = 2 * 4 * input_shape[0]
+    whitened = 2 * 4 * input_shape[0]  # two filters for each value in a 2x2 patch
     # fmt: off
     return nn.Sequential(                                   # output at 32x32
         whiten=nn.Conv2d(input_shape[0], whitened, 2),      # 31x31

@@ -20,7 +20,7 @@ class TappedResNet(nn.Module):
     """
 
     def __init__(self, resnet: nn.Module, classes: int, input_shape: Shape) -> None:
-        for name, layer in list(resnet.named_children())[:-3]:
+        for name, layer in list(resnet.named_children())[:-3]:  # all but avgpool, flatten and fc
             setattr(self, name, layer)
         self.fc: nn.Module = nn.Identity()
         features = layer_graph(self, (1, *input_shape)).graph.outputs[0].shape[1]
@@ -45,10 +45,7 @@ def kept_in_fine_tuning(network: nn.Module, input_shape: Shape) -> set[str]:
     """The names of the early layers' weights, which serve any photo, and of all stored statistics,
     which small batches would only blur."""
     graph = layer_graph(network, (1, *input_shape)).graph
-    early = (
-        n
-        for n in graph.nodes
-        if len(n.shape) == 4 and n.shape[2] > math.ceil(input_shape[1] / EARLY)
-    )
+    side = math.ceil(input_shape[1] / EARLY)
+    early = (node for node in graph.nodes if len(node.shape) == 4 and node.shape[2] > side)
     kept = {x for node in early for x in node.inputs}
     return {name for name, x in graph.weights.items() if x.op == "buffer" or x in kept}
