@@ -1,9 +1,12 @@
 """The manual's code runs, and its figures are the code's."""
 
+import json
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
+import safetensors
 from helpers import assert_close, python, python_blocks
 from test_ops import make_case
 
@@ -46,6 +49,37 @@ def test_the_networks_page_has_every_parameter_count():
         assert name.endswith("_bn") or f"{tatamu.create_model(name).parameter_count():,}" in page, (
             name
         )
+
+
+def test_the_onnx_pages_import_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tatamu.save_onnx(
+        tatamu.create_model("mlp", 3, input_shape=(3, 16, 16)), "model.onnx", (3, 16, 16)
+    )
+    exec(python_blocks("docs/onnx.md")[-1], names := {})
+    assert tatamu.load("model.safetensors").preprocessing == names["steps"]
+
+
+def test_the_file_format_page_shows_what_a_file_holds(tmp_path):
+    net, steps = tatamu.create_model("lenet5_1998"), tatamu.Preprocessing((1, 28, 28))
+    tatamu.Classifier(net, "0123456789", steps).save(tmp_path / "model")
+    with safetensors.safe_open(tmp_path / "model", "numpy") as file:
+        description = json.loads(file.metadata()["tatamu"])
+    page = (ROOT / "docs/file-format.md").read_text().partition("## Checkpoints")[0]
+    assert re.findall(r"^\| `(\w+)`", page, re.M) == [*description]
+    nodes = {node["op"]: node for node in description["graph"]["nodes"]}
+    for shown in map(json.loads, re.search(r"```json\n(.*?)```", page, re.S)[1].splitlines()):
+        node = nodes[shown["op"]]
+        assert shown.keys() == node.keys()
+        assert all(shown.get(key) == node.get(key) for key in ("shape", "attrs", "path"))
+
+
+def test_the_extras_that_pages_install_exist():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    text = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    assert {"cuda", "mpi"} <= {*re.findall(r"pip install .\.\[(\w+)\]", text)} <= extras.keys()
 
 
 def test_ci_runs_the_readmes_test_command():
