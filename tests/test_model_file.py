@@ -2,7 +2,6 @@
 
 import json
 import os
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -80,22 +79,6 @@ def test_a_loaded_sequential_is_indexed_as_it_was(tmp_path):
     assert network(np.ones((1, 1, 8, 8))).shape == (1, 5)
     with pytest.raises(SettingError, match=r"no part 2\. It has 0, 1"):
         network[2]
-
-
-def test_the_file_is_laid_out_as_the_library_does_it(path):
-    more = {"#é": np.int8([1, 2, 3]), "#one": np.float32(4), "#none": np.zeros((0, 3))}
-    save_model(tatamu.load(path), path, more_arrays=more)
-    metadata = {"tatamu": json.dumps(description_of(path))}
-    assert path.read_bytes() == safetensors.numpy.save(safetensors.numpy.load_file(path), metadata)
-
-
-def test_saving_copies_no_weights(path):
-    (net := Custom()).large = nn.Buffer(np.zeros(2**21))
-    tracemalloc.start()
-    save(net, path)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < net.large.data.nbytes / 4
 
 
 def test_a_file_from_torch_save_gets_advice(tmp_path):

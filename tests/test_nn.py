@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from helpers import assert_close, counting
 
 import tatamu
@@ -195,6 +196,17 @@ def test_a_wrong_shape_names_the_layer_the_cause_and_the_fix(shape, message):
         (lambda: tatamu.create_model("lenet"), SettingError, "lenet5"),
         (lambda: tatamu.create_model("lenet5", pretrained=True), TatamuError, "no public weights"),
         (lambda: optim.SGD(lr=-1), SettingError, "lr"),
+        (lambda: nn.ReLU().eval(), TatamuError, "no attribute 'eval'. There is no mode"),
+        (lambda: setattr(nn.BatchNorm2d(3), "training", False), SettingError, "no mode"),
+        (lambda: nn.Linear(2, 2).weight.chunk(2), AttributeError, "Use slices"),
+        (lambda: nn.ModuleList, AttributeError, "Use a list"),
+        (lambda: optim.Adam, AttributeError, "Use AdamW"),
+        (lambda: optim.SGD().step(), AttributeError, "compile_step"),
+        (lambda: nn.Sequential(torch.nn.ReLU()), SettingError, "not PyTorch's ReLU"),
+        (lambda: nn.Linear(2, 2).load_state_dict("a.safetensors"), SettingError, "load_file"),
+        (lambda: nn.Linear(2, 2).weight.transpose(0, 7), ShapeError, "no dims 0 and 7"),
+        (lambda: tatamu.compile_step(nn.ReLU(), optim.SGD(), "mse"), SettingError, "F.mse_loss"),
+        (lambda: tatamu.compile_step(nn.ReLU(), optim.SGD())([[1]]), SettingError, "labels"),
         (lambda: optim.AdamW([{"rate": 1}]), SettingError, "rate"),
     ],
 )
@@ -261,3 +273,26 @@ def test_joins_of_joins_do_not_multiply_the_code(rng):
     x = rng.standard_normal((2, 5, 3), np.float32)
     net = type("Growing", (nn.Module,), {"forward": staticmethod(grow)})()
     np.testing.assert_array_equal(net(x), tatamu.compile(net, device="reference")(x))
+
+
+def test_parameters_come_in_pytorchs_order_and_requires_grad_freezes_one(rng):
+    ours, theirs = (
+        m.Sequential(m.Conv2d(2, 3, 1), m.BatchNorm2d(3), m.Flatten(), m.Linear(12, 2))
+        for m in (nn, torch.nn)
+    )
+    assert [*ours.state_dict()] == [*theirs.state_dict()]
+    ours[0].weight.requires_grad, before = False, ours.state_dict()
+    tatamu.compile_step(ours, optim.SGD(lr=1))(rng.standard_normal((4, 2, 2, 2)), [0, 1, 0, 1])
+    np.testing.assert_array_equal(ours[0].weight.data, before["0.weight"])
+    assert not np.array_equal(ours[3].weight.data, before["3.weight"])
+    assert "Conv2d(2, 3, 1)" in str(ours)
+
+
+@pytest.mark.parametrize("suffix", [".safetensors", ".onnx"])
+def test_a_dense_layer_on_the_last_axis_of_images_can_be_saved(suffix, tmp_path, rng):
+    net = nn.Sequential(nn.Linear(5, 3), nn.ReLU(), nn.Flatten(), nn.Linear(24, 2))
+    path, x = tmp_path / f"net{suffix}", rng.standard_normal((3, 2, 4, 5))
+    tatamu.Classifier(net, ["a", "b"], tatamu.Preprocessing((2, 4, 5))).save(path)
+    w, b, last_w, last_b = net.state_dict().values()
+    want = (x @ w.T + b).clip(0).reshape(3, -1) @ last_w.T + last_b
+    assert_close(tatamu.load(path).network(x), want)

@@ -15,6 +15,10 @@ class SettingError(TatamuError, ValueError):
     """An argument has a value that cannot work."""
 
 
+class MissingNameError(TatamuError, AttributeError):
+    """There is no such attribute. For one of PyTorch's, the message says what takes its place."""
+
+
 class DataError(TatamuError, ValueError):
     """Images or labels are missing, damaged or inconsistent."""
 

@@ -6,12 +6,13 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
+import safetensors.numpy
 
 from tatamu.errors import ModelFileError, whole_number
-from tatamu.files import saving
+from tatamu.files import save
 from tatamu.formats.checks import (
     NO_PICKLES,
     PICKLES,
@@ -42,8 +43,8 @@ def storable_graph(network: Module, *shapes: Shape) -> Traced:
         # This raises if the fault has nothing to do with the batch.
         layer_graph(network, *((2, *shape) for shape in shapes))
         raise ModelFileError(
-            f"{network} cannot be saved, since its forward method needs the batch size as a number"
-            f" ({error}). Reshape with x.shape[0] or -1, and average with .mean()."
+            f"{type(network).__name__} cannot be saved, since its forward method needs the batch"
+            f" size as a number ({error}). Reshape with x.shape[0] or -1, and average with .mean()."
         ) from None
     for node in traced.graph.nodes:  # so that no file is written which would be refused
         check_node(node, shapes)
@@ -75,30 +76,11 @@ def save_model(
     }
     arrays = {name: weight.stored() for name, weight in weights.items()} | constants
     arrays |= more_arrays or {}
+    # safetensors writes an array's memory as it lies, whatever its strides.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     if with_checksum:
         description["checksum"] = _checksum(description, arrays)
-    with saving(path, ModelFileError) as file:
-        _write_safetensors(file, arrays, {"tatamu": json.dumps(description)})
-
-
-def _write_safetensors(
-    file: BinaryIO, arrays: Mapping[str, Array], metadata: Mapping[str, str]
-) -> None:
-    """The library's `save` copies all weights twice. Its `save_file` takes no open file, and makes
-    one that only its owner can read."""
-    names = sorted(arrays, key=lambda name: (-arrays[name].itemsize, name))  # so all are aligned
-    header: dict[str, Any] = {"__metadata__": metadata}
-    end = 0
-    for name in names:
-        array = arrays[name]
-        start, end = end, end + array.nbytes
-        kind = f"{array.dtype.kind.upper()}{8 * array.itemsize}"
-        header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": (start, end)}
-    text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
-    text += b" " * (-len(text) % 8)
-    file.write(len(text).to_bytes(8, "little") + text)
-    file.writelines(arrays[name].data for name in names)
+    save(path, safetensors.numpy.save(arrays, {"tatamu": json.dumps(description)}), ModelFileError)
 
 
 def _checksum(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> int:
@@ -116,8 +98,6 @@ def load_model(path: Path) -> Model:
 @contextmanager
 def reading(path: Path) -> Iterator[tuple[Any, dict[str, Array]]]:
     """The file's description and arrays. Whatever goes wrong with them is put down to the file."""
-    import safetensors
-
     if not path.is_file():
         raise ModelFileError(f"There is no model file {path}.")
     fix = NO_PICKLES if path.suffix in PICKLES else "Copy or train it again."

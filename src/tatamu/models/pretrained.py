@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
+import safetensors.numpy
+
 from tatamu.data.examples import some
 from tatamu.data.preprocessing import Preprocessing
 from tatamu.errors import ModelFileError
@@ -116,8 +118,6 @@ def load_weights(network: Module, file: Path, new_head: bool) -> None:
 
 def _read(file: Path) -> dict[str, Array]:
     """With torchvision's names and shapes."""
-    import safetensors.numpy
-
     arrays = {}
     with blaming(f"{file} is damaged, or is not a safetensors file of floats", NO_PICKLES):
         for key, array in safetensors.numpy.load_file(file).items():

@@ -1,6 +1,8 @@
 """Building networks."""
 
-from tatamu.nn import functional
+import functools
+
+from tatamu.nn import functional, habits
 from tatamu.nn.containers import Inception, Sequential
 from tatamu.nn.layers import (
     GELU,
@@ -62,3 +64,5 @@ __all__ = [
     "WeightedAvgPool2d",
     "functional",
 ]
+
+__getattr__ = functools.partial(habits.missing, __name__, advice=habits.IN_NN)

@@ -6,6 +6,7 @@ from tatamu.backends import Engine
 from tatamu.cluster import ALONE, world
 from tatamu.errors import SettingError
 from tatamu.nn import functional as F
+from tatamu.nn.habits import kind_of
 from tatamu.nn.module import Inference, Module
 from tatamu.nn.optimizers import Optimizer
 from tatamu.nn.step import Loss, OnGradient, Step
@@ -39,12 +40,14 @@ def compile_step(
     rank 0's weights, and get the loss and the update of the whole batch.
     """
     if not isinstance(optimizer, Optimizer):
-        raise SettingError(f"Expected an optimiser such as optim.SGD(lr=0.1), not {optimizer!r}.")
+        raise SettingError(f"Expected an optimiser such as optim.SGD(), not {kind_of(optimizer)}.")
+    if not callable(loss):
+        raise SettingError(f"loss must be a function such as F.mse_loss, not {loss!r}.")
     engine, cluster = Engine(device, precision, threads), world() if together else ALONE
     return Step(_module(net), optimizer, loss, engine, seed, on_gradient, cluster)
 
 
 def _module(net: object) -> Module:
     if not isinstance(net, Module):
-        raise SettingError(f"Expected a tatamu.nn.Module, not {type(net).__name__}.")
+        raise SettingError(f"Expected a tatamu.nn.Module, not {kind_of(net)}.")
     return net

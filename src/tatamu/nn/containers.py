@@ -5,6 +5,7 @@ from typing import Any
 
 from tatamu.errors import SettingError
 from tatamu.nn import functional as F
+from tatamu.nn.habits import kind_of
 from tatamu.nn.layers import Conv2d, MaxPool2d, ReLU
 from tatamu.nn.module import Module
 from tatamu.nn.tensor import Operand, Result
@@ -18,7 +19,7 @@ class Sequential(Module):
             named, layers = layers[0] | named, ()
         for name, layer in ({str(i): layer for i, layer in enumerate(layers)} | named).items():
             if not isinstance(layer, Module):
-                raise SettingError(f"Sequential takes modules such as nn.ReLU(), not {layer!r}.")
+                raise SettingError(f"Sequential takes modules of tatamu.nn, not {kind_of(layer)}.")
             setattr(self, name, layer)
 
     def __iter__(self) -> Iterator[Module]:

@@ -91,7 +91,7 @@ def _leaves(
         used = {trace.weights[name]: node for name, node in graph.weights.items()}
         free = {name: p for name, p in wrt.named_parameters() if not p.frozen}
         if not free:
-            raise SettingError(f"{wrt} has no parameters that are not frozen.")
+            raise SettingError(f"{type(wrt).__name__} has no parameters that are not frozen.")
         return {name: used.get(p) or Node("parameter", (), p.shape) for name, p in free.items()}
     positions = [wrt] if isinstance(wrt, int) else wrt
     if not positions or not all(0 <= position < arguments for position in positions):

@@ -27,7 +27,7 @@ class Layer(Module):
         if cls.__module__.startswith("tatamu."):
             dataclass(cls, eq=False, repr=False)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         shown = []
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
             value = getattr(self, field.name)
@@ -43,7 +43,7 @@ class Layer(Module):
 def _first_weights(
     shape: Shape, bias: bool, seed: int | None
 ) -> tuple[Parameter, Parameter | None]:
-    """Uniform within 1 / sqrt(inputs of one unit)."""
+    """Uniform within 1 / sqrt(inputs of one unit). A layer sets them in this order, PyTorch's."""
     limit, seeds = 1 / math.sqrt(math.prod(shape[1:])), np.random.SeedSequence(seed).spawn(2)
 
     def uniform(shape: Shape, seed: np.random.SeedSequence) -> Parameter:
@@ -76,7 +76,7 @@ class Conv2d(Layer):
             raise SettingError(f"groups={groups} must divide both {inputs} and {outputs} channels.")
         F.pair("stride", self.stride), F.pair("dilation", self.dilation), F.pads(self.padding)
         shape = (outputs, inputs // groups, *F.pair("kernel_size", self.kernel_size))
-        self.weight, self.bias = _first_weights(shape, self.bias, seed)
+        self.weight, self.bias = _first_weights(shape, vars(self).pop("bias"), seed)
         self.fan_in = math.prod(shape[1:])
 
     def forward(self, x: Operand) -> Result:
@@ -97,7 +97,7 @@ class Linear(Layer):
     def __post_init__(self, seed: int | None) -> None:
         inputs = whole_number("in_features", self.in_features)
         outputs = whole_number("out_features", self.out_features)
-        self.weight, self.bias = _first_weights((outputs, inputs), self.bias, seed)
+        self.weight, self.bias = _first_weights((outputs, inputs), vars(self).pop("bias"), seed)
         self.fan_in = inputs
 
     def forward(self, x: Operand) -> Result:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
 from tatamu.backends import Engine
 from tatamu.errors import SettingError, ShapeError, TatamuError
 from tatamu.graph import Array, Graph, Shape, show
+from tatamu.nn import habits
 from tatamu.nn.executable import Executable, as_numbers
 from tatamu.nn.labels import label_check
 from tatamu.nn.specialise import Specialiser, Traced, record
@@ -47,9 +49,16 @@ class Module:
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(vars(self).get(name), Weight) and isinstance(value, np.ndarray):
             raise TatamuError(f"{name} is a weight: assign the array to {name}.data instead.")
+        if self.is_layer and name == "training":
+            raise SettingError("A layer has no mode. Use freeze(), or F.batch_norm(training=).")
         super().__setattr__(name, value)
         vars(self)["_edits"] = self._edits + 1
         Changes.note()
+
+    if not TYPE_CHECKING:  # which would let any name pass
+
+        def __getattr__(self, name: str) -> NoReturn:
+            habits.missing(type(self).__name__, name, habits.ON_MODULES)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_inference": None}
@@ -96,6 +105,8 @@ class Module:
 
     def load_state_dict(self, arrays: Mapping[str, Any], strict: bool = True) -> None:
         """Changes all of the weights or, on an error, none."""
+        if isinstance(arrays, str | os.PathLike):
+            raise SettingError("Read the file first, with safetensors.numpy.load_file.")
         weights = dict(self.named_weights())
         absent = (name for name in weights if name not in arrays)
         missing = [name for name in absent if not name.endswith("num_batches_tracked")]
@@ -133,13 +144,10 @@ class Module:
     def unfreeze(self) -> Self:
         return self.freeze(False)
 
-    def __str__(self) -> str:
-        return f"{type(self).__name__}()"
-
     def __repr__(self) -> str:
         lines = [f"{name}={child!r}," for name, child in self.named_children()]
         inside = "\n".join(lines).replace("\n", "\n    ")
-        return f"{type(self).__name__}(\n    {inside}\n)" if lines else str(self)
+        return type(self).__name__ + (f"(\n    {inside}\n)" if lines else "()")
 
 
 def _parts_of(name: str, value: Any) -> Iterator[tuple[str, Any]]:

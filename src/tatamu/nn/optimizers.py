@@ -3,13 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from tatamu.errors import SettingError, whole_number
 from tatamu.graph import Array
 from tatamu.nn import functional as F
+from tatamu.nn import habits
 from tatamu.nn.module import Module
 from tatamu.nn.tensor import Buffer, Parameter, Tensor
 
@@ -41,6 +42,11 @@ class Optimizer:
             if "params" in group:
                 group["params"] = _parameters(group["params"])
             self.coefficients(group, update=1)
+
+    if not TYPE_CHECKING:  # which would let any name pass
+
+        def __getattr__(self, name: str) -> NoReturn:
+            habits.missing(type(self).__name__, name, habits.ON_OPTIMIZERS)
 
     @property
     def lr(self) -> float:

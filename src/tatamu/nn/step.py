@@ -13,6 +13,7 @@ from tatamu.cluster import ALONE, Cluster
 from tatamu.errors import SettingError, ShapeError, whole_number
 from tatamu.graph import Array, Graph, Node, Shape, show
 from tatamu.nn.executable import Executable, as_numbers
+from tatamu.nn.functional import cross_entropy
 from tatamu.nn.labels import label_check
 from tatamu.nn.module import Module, Watch, trace_of
 from tatamu.nn.optimizers import Group, Optimizer
@@ -76,6 +77,8 @@ class Step:
     def __call__(self, x: Any, *targets: Any) -> float:
         """For a network with several inputs, `x` is a tuple."""
         inputs = x if isinstance(x, tuple) else (x,)
+        if not targets and self._loss is cross_entropy:
+            raise SettingError("A step needs the labels too: step(x, labels).")
         with self._lock, self._cluster.failing_together():
             arrays = [as_numbers(value) for value in (*inputs, *targets)]
             part = Part.of(next(iter(arrays[0].shape), 1), self._cluster)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tatamu.errors import ShapeError, TatamuError
 from tatamu.graph import BATCH, Array, Node, at_batch, show
+from tatamu.nn import habits
 from tatamu.nn.eager import run_now
 from tatamu.nn.executable import as_numbers
 from tatamu.nn.tracing import Trace, current_trace, note_size_read
@@ -46,6 +47,11 @@ class Arithmetic:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    if not TYPE_CHECKING:  # which would let any name pass
+
+        def __getattr__(self, name: str) -> NoReturn:
+            habits.missing(type(self).__name__, name, habits.ON_TENSORS)
 
     def __add__(self, other: Operand) -> Result:
         return apply(elementwise.add, self, other)
@@ -161,6 +167,8 @@ class Arithmetic:
 
     def transpose(self, dim0: int, dim1: int) -> Result:
         order = list(range(self.ndim))
+        if not all(-self.ndim <= dim < self.ndim for dim in (dim0, dim1)):
+            raise ShapeError(f"{self} has no dims {dim0} and {dim1} to transpose.")
         order[dim0], order[dim1] = order[dim1], order[dim0]
         return self.permute(order)
 
@@ -210,6 +218,14 @@ def _dims(dim: Dims) -> tuple[int, ...] | None:
 
 class Parameter(Arithmetic, Weight):
     """A weight that training changes, unless it is frozen."""
+
+    @property
+    def requires_grad(self) -> bool:
+        return not self.frozen
+
+    @requires_grad.setter
+    def requires_grad(self, is_trained: bool) -> None:
+        self.frozen = not is_trained
 
 
 class Buffer(Arithmetic, Weight):

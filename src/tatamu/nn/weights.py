@@ -33,6 +33,9 @@ class Version:
     def __init__(self, source: Array | Callable[[], Array]) -> None:
         self._source = source
 
+    def __reduce__(self) -> tuple[type, tuple[Array]]:
+        return Version, (self.array(),)  # for `multiprocessing`, which cannot send a lambda
+
     def array(self) -> Array:
         source = self._source
         array = self._source = np.asarray(source() if callable(source) else source, np.float32)

@@ -5,10 +5,10 @@ each filter as one column: their product is the output. The gradients are that p
 """
 
 from tatamu.errors import ShapeError, whole_number
-from tatamu.graph import Array, Node, Shape, Windows, show
+from tatamu.graph import BATCH, Array, Node, Shape, Windows, show
 from tatamu.ops.convolution_samples import SAMPLES
 from tatamu.ops.elementwise import add
-from tatamu.ops.movement import reshape, view
+from tatamu.ops.movement import permute, reshape, view
 from tatamu.ops.patches import (
     CHANNELS_FIRST,
     NO_PADDING,
@@ -144,6 +144,10 @@ def linear(x: Node, w: Node, bias: Node | None = None) -> Node:
             else "Put nn.Flatten() before it."
         )
         raise ShapeError(f"expects (N, {w.shape[1]}) but got {show(x.shape)}. {fix}")
+    if len(x.shape) > 2 and x.shape[0] == BATCH:  # an open batch cannot merge with other sides
+        pixels = permute(reshape(x, shape=(0, 1, -1, w.shape[1])), dims=(0, 3, 1, 2))
+        y = conv2d(pixels, view(w, shape=(*w.shape, 1, 1)), *([bias] if bias else []))
+        return view(permute(y, dims=(0, 2, 3, 1)), shape=(*x.shape[:-1], w.shape[0]))
     rows = x if len(x.shape) == 2 else reshape(x, shape=(-1, w.shape[1]))
     y = dense(rows, w) if bias is None else add(dense(rows, w), bias)
     return view(y, shape=(*x.shape[:-1], w.shape[0]))

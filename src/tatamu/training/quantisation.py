@@ -77,7 +77,8 @@ def _can_be_quantised(node: Node) -> bool:
     if node.op not in ("conv2d", "linear") or not all(map(_is_stored, node.inputs[1:])):
         return False
     is_depthwise = node.attrs.get("groups", 1) > 1 and node.inputs[1].shape[1] == 1
-    return node.shape[0] == BATCH and len(node.shape) in (2, 4) and not is_depthwise
+    rank = 4 if node.op == "conv2d" else 2
+    return node.shape[0] == BATCH and len(node.shape) == rank and not is_depthwise
 
 
 def _grids(
