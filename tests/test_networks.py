@@ -120,7 +120,7 @@ def test_weights_from_a_file_with_torchvisions_keys(tmp_path, rng):
         tatamu.create_model("resnet18", pretrained=path)
 
     safetensors.numpy.save_file(for_flowers, path)
-    with pytest.raises(ModelFileError, match=r"fc\.bias is \(1000\)"):
+    with pytest.raises(ModelFileError, match=r"fc\.weight is \(1000, 1024\)"):
         tatamu.load("googlenet", weights=path)
     torch.save(twin.state_dict(), path)
     with pytest.raises(ModelFileError, match="never opens PyTorch's pickles"):

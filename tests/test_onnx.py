@@ -318,7 +318,7 @@ def test_every_operator_exports_and_comes_back(op, sample, path, rng):
     net.inputs = [nn.Buffer(array) for array in arrays]
     net.forward = lambda x: (apply(op, *net.inputs, **sample.attrs), x)
     want = net(np.zeros((1, 1)))[0]
-    if op.name in ("im2col", "col2im"):
+    if op.name == "col2im":
         with pytest.raises(ModelFileError, match=op.name):
             tatamu.save_onnx(net, path, (1,))
         return

@@ -81,8 +81,8 @@ class Layout:
     def unpack(self, memory: Array, shape: Shape) -> Array:
         extents: Any = self.extents(shape)
         filled = [n * self.width if a == self.blocked else n for a, n in enumerate(extents)]
-        array = self._as_blocks(memory, shape).reshape(filled)
-        return np.array(array[tuple(map(slice, shape))], order="C")
+        array = np.array(self._as_blocks(memory, shape), order="C").reshape(filled)
+        return np.asarray(array[tuple(map(slice, shape))], order="C")
 
     def _as_blocks(self, memory: Array, shape: Shape) -> Array:
         """`memory` in logical order, with the blocked axis as two: block, place within it."""
@@ -127,17 +127,23 @@ class View:
             if self._is_contiguous(axis) and index.step == 1:
                 return self.at(*place).load(mask)
             if self._is_contiguous(axis):
-                halves = (Ramp(index.k, index.start + skip) for skip in (0, index.k.lanes))
-                first, second = (
-                    self.at(*place[:axis], half, *place[axis + 1 :]).load(
-                        (half >= 0) & (half < self.shape[axis])
-                    )
-                    for half in halves
-                )
-                return first.shuffled(second, lambda lane: 2 * lane)
+                return self._read_in_steps(place, axis, index)
         offsets = self._offset(place, first_lane=False)
         assert isinstance(offsets, Int)
         return self.start.gather(offsets, mask)
+
+    def _read_in_steps(self, place: Sequence[Index], axis: int, index: Ramp) -> Float:
+        """Backwards, or every other one: loads all that the ramp spans, and picks from it."""
+        lanes, step = index.k.lanes, index.step
+        first = min(0, step * (lanes - 1))
+        spans = (Ramp(index.k, index.start + (first + i * lanes)) for i in range(abs(step)))
+        loaded = [
+            self.at(*place[:axis], span, *place[axis + 1 :]).load(
+                (span >= 0) & (span < self.shape[axis])
+            )
+            for span in spans
+        ]
+        return loaded[0].shuffled(loaded[-1], lambda lane: lane * step - first)
 
     def write(self, place: Sequence[Index], mask: Condition, value: Float) -> None:
         """`place` is one block along the vector axis, or one element of an unblocked array."""

@@ -39,6 +39,10 @@ class Target:
     def has_integer_dots(self) -> bool:
         return not {"avx512vnni", "avxvnni"}.isdisjoint(self.features)
 
+    @property
+    def has_masked_loads(self) -> bool:
+        return not {"avx2", "avx512f"}.isdisjoint(self.features)
+
     @functools.cache  # noqa: B019 (targets last as long as the process)
     def for_dots_of(self, element: Element) -> "Target":
         """Where a dot product takes several instructions, those need registers of their own."""

@@ -71,7 +71,7 @@ class Writer:
             return self.emit(RENAMED[node.op], *inputs)
         method: Callable[..., str] | None = getattr(self, f"_{node.op}", None)
         if method is None:
-            raise ModelFileError(f"ONNX's opset {OPSET} has no way to say im2col or col2im.")
+            raise ModelFileError(f"ONNX's opset {OPSET} has no way to say col2im.")
         return method(node, *inputs, **node.attrs)
 
     def emit(self, op_type: str, *inputs: str, **attributes: Any) -> str:
@@ -245,6 +245,9 @@ class Writer:
             )
         averages = self.emit("AveragePool", x, **plain, count_include_pad=1)
         return self.emit("Mul", averages, self.floats(size_of(plain["kernel_shape"])))
+
+    def _unfold(self, node: Node, x: str, *, windows: Sequence[Window]) -> str:
+        return self.emit("Transpose", self._cells(x, windows, 0), perm=[0, 1, 2, 4, 3, 5])
 
     def _cells(self, x: str, windows: Sequence[Window], fill: float) -> str:
         """What each window sees, as (N, C, window row, tap row, window column, tap column)."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+
 from llvmlite import ir
 
-from tatamu.backends.cpu.dsl.emitter import I32, I64, IR, POINTER, VOID, Emitter
+from tatamu.backends.cpu.dsl.emitter import BIT, I32, I64, IR, POINTER, VOID, Emitter
 from tatamu.backends.cpu.dsl.narrow import narrowed, stored_type, widened
 from tatamu.backends.cpu.dsl.values import (
     Bool,
@@ -48,9 +50,17 @@ class Pointer(Value):
         k, vector = self.k, self.k.vector(self._type)
         if mask is True:
             return widened(k, k.emit.load(self.ir, typ=vector, align=ALIGNMENT), self.element)
-        name = f"masked.load.v{k.lanes}{self._type.intrinsic_name}.p0"
-        stored = k.intrinsic(name, vector, self.ir, lane_mask(k, mask), vector(None))
-        return widened(k, stored, self.element)
+        name, lanes = f"masked.load.v{k.lanes}{self._type.intrinsic_name}.p0", lane_mask(k, mask)
+        masked = functools.partial(k.intrinsic, name, vector, self.ir, lanes, vector(None))
+        if k.target.has_masked_loads:
+            return widened(k, masked(), self.element)
+        slot = k.prologue.alloca(vector)
+        with _if_all(k, lanes) as (whole, partial):
+            with whole:
+                k.emit.store(k.emit.load(self.ir, typ=vector, align=ALIGNMENT), slot)
+            with partial:
+                k.emit.store(masked(), slot)
+        return widened(k, k.emit.load(slot), self.element)
 
     def broadcast(self) -> Float:
         """One number, in every lane."""
@@ -78,10 +88,13 @@ class Pointer(Value):
         k = self.k
         if mask is True:
             k.emit.store(narrowed(value, self.element), self.ir, align=ALIGNMENT)
-        else:
-            assert self.element is Element.FLOAT32  # narrow arrays come in whole vectors
-            name = f"masked.store.v{k.lanes}f32.p0"
-            k.intrinsic(name, VOID, value.ir, self.ir, lane_mask(k, mask))
+            return
+        assert self.element is Element.FLOAT32  # narrow arrays come in whole vectors
+        with _if_all(k, lanes := lane_mask(k, mask)) as (whole, partial):
+            with whole:
+                self.store(value)
+            with partial:
+                k.intrinsic(f"masked.store.v{k.lanes}f32.p0", VOID, value.ir, self.ir, lanes)
 
     def stream(self, value: Float) -> None:
         """Past the caches, which saves fetching the line first. It must be aligned as a vector.
@@ -134,6 +147,11 @@ class Word(Value):
         signature = ir.FunctionType(VOID, [argument.ir.type for argument in arguments])
         function = self.k.emit.load(self.ir, typ=signature.as_pointer())
         self.k.emit.call(function, [argument.ir for argument in arguments])
+
+
+def _if_all(k: Emitter, lanes: IR) -> IR:
+    """Most masks let every lane through, and plain accesses stream up to three times as fast."""
+    return k.emit.if_else(k.intrinsic(f"vector.reduce.and.v{k.lanes}i1", BIT, lanes))
 
 
 def _raw(index: Index) -> IR:

@@ -144,8 +144,8 @@ class Ramp(Int):
         return self if _is(other, 0) else Ramp(self.k, self.start + other, self.step)
 
     def __mul__(self, other: Index) -> Index:
-        if _is(other, 2) and self.step == 1:
-            return Ramp(self.k, self.start * 2, step=2)
+        if isinstance(other, int) and other in (2, -1) and self.step == 1:
+            return Ramp(self.k, self.start * other, step=other)
         return super().__mul__(other)
 
     def __floordiv__(self, other: Index) -> Int:

@@ -8,7 +8,8 @@ from tatamu.backends.cpu.dsl import Index, ceil_div, minimum, transposed
 from tatamu.backends.cpu.kernels.functions import ELEMENTWISE
 from tatamu.backends.cpu.kernels.kernel import Kernel, Setting
 from tatamu.backends.cpu.kernels.point import Scope
-from tatamu.graph import Node, at_batch
+from tatamu.backends.cpu.layout import Layout
+from tatamu.graph import BATCH, Node, Shape, at_batch
 from tatamu.passes.fusion import Group
 
 ITEM_CYCLES = 1000  # enough that finding an item's place costs nothing beside it
@@ -21,7 +22,7 @@ class Sweep(Kernel):
     def __init__(self, group: Group, setting: Setting) -> None:
         super().__init__(group, setting)
         layout = setting.layouts[self.first]
-        self.order = layout.order
+        self.order, self.shape = layout.order, self._with_long_rows()
         # A panel's vectors are adjacent, so they make the innermost loop.
         self.panel = layout.width // self.lanes or 1
         takes_the_lanes = self.first.attrs.get("across") is not None
@@ -43,6 +44,33 @@ class Sweep(Kernel):
             self.cut -= 1
         self.piece = math.ceil(ITEM_CYCLES / cycles)
 
+    def _with_long_rows(self) -> Shape:
+        """The result's shape, with as many of the last axes as may pass for one row joined.
+
+        That leaves fewer vectors half empty, or lying across two cache lines.
+        """
+        shape, layouts = self.first.shape, self.setting.layouts
+        stored = self.group.reads + self.group.writes
+        if shape[-1:] == (1,) or any(layouts[x] != Layout.plain(x.shape) for x in stored):
+            return shape
+        for count in range(len(shape), 1, -1):
+            row = shape[-count:]
+            if BATCH not in row and all(self._keeps(x, row) for x in stored + self.computed):
+                return (*shape[:-count], *[1] * (count - 1), math.prod(row))
+        return shape
+
+    def _keeps(self, node: Node, row: Shape) -> bool:
+        """Whether the node moves nothing along these last axes, and has all of them or none."""
+        ends = node.shape[-len(row) :]
+        if ends != row and set(ends) - {1}:
+            return False
+        if node.op in ELEMENTWISE or node.op in ("constant", "length") or node in self.group.reads:
+            return True
+        if node.op != "join" and not node.attrs.get("keepdims"):
+            return False
+        axes = node.attrs["axes"] if "axes" in node.attrs else [node.attrs["axis"]]
+        return max(axes, default=0) < len(node.shape) - len(row)
+
     def _transposes(self, x: Node, axis: int | None) -> bool:
         """Whether x is read in place, but its vectors lie along another axis than the result's."""
         if x.shape != self.first.shape or None in (axis, self.vector_axis):
@@ -52,7 +80,7 @@ class Sweep(Kernel):
         return is_in_place and axis != self.vector_axis and sides[axis] >= SHORTEST_TRANSPOSED
 
     def _extents(self, batch: Index) -> list[Index]:
-        sides = at_batch(self.first.shape, batch)
+        sides = at_batch(self.shape, batch)
         widths = {self.vector_axis: self.lanes * self.panel, self.cross_axis: self.lanes}
         return [ceil_div(sides[axis], widths.get(axis, 1)) for axis in self.order] or [1]
 
@@ -80,7 +108,7 @@ class Sweep(Kernel):
                     view.ahead = stretch
 
     def _visit(self, scope: Scope, place: list[Index]) -> None:
-        shape, axis = self.first.shape, self.vector_axis
+        shape, axis = self.shape, self.vector_axis
         if axis is None:
             scope.store(scope.point(shape, place))
             return
@@ -115,7 +143,7 @@ class Sweep(Kernel):
         extents: Any = self._extents(batch)
         inner = sum(_cycles(node, batch) for node in self.computed) / self.lanes
         vectors = math.prod(extents) * self.panel * (self.lanes if self.crosswise else 1)
-        return max(inner, vectors * (len(self.computed) + len(self.buffers)))
+        return max(inner, vectors * (len(self.computed) + 2 * len(self.buffers)))
 
 
 def _with(place: Sequence[Index], axis: int, index: Index) -> list[Index]:
