@@ -56,13 +56,10 @@ def _decode(path: Path, least_side: int | None) -> Image.Image:
 
 
 def _rescale_transparent_colour(picture: ImageFile.ImageFile) -> None:
-    """Pillow brings a PNG's pixels to 8 bits, but not the colour that it marks as transparent."""
-    if picture.format == "PNG" and (colour := picture.info.get("transparency")) is not None:
-        depth = picture.tile[0].args
-        if depth in ("L;2", "L;4"):
-            picture.info["transparency"] = colour * (85 if depth == "L;2" else 17)
-        elif depth == "RGB;16B":
-            picture.info["transparency"] = tuple(level >> 8 for level in colour)
+    """Pillow brings a 16-bit RGB PNG to 8 bits, but not the colour that it marks as transparent."""
+    colour = picture.info.get("transparency")
+    if picture.format == "PNG" and colour and picture.tile[0].args == "RGB;16B":
+        picture.info["transparency"] = tuple(level >> 8 for level in colour)
 
 
 def _decode_huge(path: Path, least_side: int | None) -> Image.Image:
