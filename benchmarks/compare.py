@@ -180,6 +180,12 @@ class Suites:
         measured = photos.growth(self.options.data / "flowers", self.options.folder)
         return table(["Photos", "ms for each", "Peak MB"], ([*map(figure, x)] for x in measured))
 
+    def width(self):
+        counts = 15, 150, 1500
+        measured = photos.each_command(self.options.data / "flowers", self.options.folder, counts)
+        rows = ([f"`{name}`", *map(figure, seconds)] for name, seconds in measured.items())
+        return table(["Command", *(f"{count:,} photos" for count in counts)], rows)
+
     def accuracy(self):
         measured = photos.accuracy(self.options.data, self.options.folder)
         rows = ([name, figure(a), figure(b), f"{right:.1%}"] for name, a, b, right in measured)
@@ -317,6 +323,7 @@ SECTIONS = [
     "commands",
     "photos",
     "growth",
+    "width",
     "accuracy",
     "epoch",
     "scratch",

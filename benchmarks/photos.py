@@ -1,5 +1,6 @@
 """Training on folders of photos, and predicting over them."""
 
+import collections
 import csv
 import re
 import shutil
@@ -66,6 +67,26 @@ def growth(flowers: Path, folder: Path):
             timed(train)  # fills the kernel cache
         seconds, peak = timed([sys.executable, "-c", PEAK_MB, *train])
         yield count, 1e3 * seconds / count, float(peak)
+
+
+def each_command(flowers: Path, folder: Path, counts):
+    """Seconds for each count of photos. The second of two runs counts, for its warm cache."""
+    run, seconds = folder / "small-run", collections.defaultdict(list)
+    for count in counts:
+        photos = variations(flowers, folder / f"wide-{count}", count, (411, 263), True)
+        lines = {
+            "train": [photos, "--size", "96", "--out", run],
+            "evaluate": [run, photos],
+            "predict": [run, photos],
+            "explore": [run, "--data", photos],
+            "quantize": [run, photos],
+        }
+        for _ in range(2):
+            shutil.rmtree(run, ignore_errors=True)
+            taken = {name: timed([*TATAMU, name, *rest])[0] for name, rest in lines.items()}
+        for name in lines:
+            seconds[name].append(taken[name])
+    return seconds
 
 
 def _test_accuracy(rows) -> float:

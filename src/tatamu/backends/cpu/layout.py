@@ -98,7 +98,7 @@ class View:
     def __init__(self, start: Pointer, shape: Sequence[Index], layout: Layout) -> None:
         self.start, self.shape, self.layout = start, shape, layout
         self.strides = layout.strides(shape)
-        self.ahead: int = 0  # if set, each whole vector that is read fetches the one this far on
+        self.ahead: int = 0  # if set, each vector that is touched fetches the one this far on
 
     def at(self, *place: Index) -> Pointer:
         """The address of an element; for a `Ramp`, of its first lane's.
@@ -121,10 +121,10 @@ class View:
         axis, index = moving[0]
         if len(moving) == 1 and isinstance(index, Ramp):
             if axis == self.layout.blocked and index.block is not None:
-                if self.ahead:
-                    (self.at(*place) + self.ahead).prefetch()
+                self._fetch_ahead(place)
                 return self.at(*place).load()
             if self._is_contiguous(axis) and index.step == 1:
+                self._fetch_ahead(place)
                 return self.at(*place).load(mask)
             if self._is_contiguous(axis):
                 return self._read_in_steps(place, axis, index)
@@ -150,9 +150,14 @@ class View:
         if not any(map(varies, place)):
             self.at(*place).store_first_lane(value)
         elif self.layout.blocked is None:
+            self._fetch_ahead(place)
             self.at(*place).store(value, mask)
         else:
             self.at(*place).store(choose(mask, value, 0))
+
+    def _fetch_ahead(self, place: Sequence[Index]) -> None:
+        if self.ahead:
+            (self.at(*place) + self.ahead).prefetch()
 
     def _is_contiguous(self, axis: int) -> bool:
         stride = self.strides[axis]
