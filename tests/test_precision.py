@@ -160,6 +160,8 @@ def test_the_command_and_what_takes_its_file(digit_run, digits, tmp_path):
     assert 100 * scored["accuracy"] == pytest.approx(after, abs=0.01)
     assert "cannot be trained" in command("train", "--model", model, cwd=tmp_path).stderr
     assert "quantised already" in command("quantize", model, "digits", cwd=tmp_path).stderr
+    astray = command("quantize", digit_run[0], "digits", "--out", "no/a.onnx", cwd=tmp_path)
+    assert (astray.stdout, "no folder no" in astray.stderr) == ("", True)
     assert command("explore", model, cwd=tmp_path).returncode == 0
     with pytest.raises(SettingError, match="tatamu quantize"):
         tatamu.load(digit_run[0], precision="int8").predict(digits.images[0])

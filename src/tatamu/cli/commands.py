@@ -286,6 +286,8 @@ def quantize(model: str, data: str, out: Path | None, weights: str | None, **eng
     original = _load(model, weights, **engine)
     if _is_file_of(model, out) or out.suffix.lower() not in (".safetensors", ".onnx"):
         raise SettingError(f"Cannot write to {out}. Name a new .safetensors or .onnx file.")
+    if not out.parent.is_dir():
+        raise SettingError(f"Cannot write to {out}: there is no folder {out.parent}.")
     smaller = tatamu.quantize(original, data, **engine)
     printing.before_and_after(*compare([original, smaller], data, Reporter()))
     _warn_if_flattered(model, data)
