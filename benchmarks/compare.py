@@ -192,7 +192,8 @@ class Suites:
         return table(["Photos", "In the run", "Tested", "Accuracy"], rows)
 
     def epoch(self, epochs=1, device="cpu"):
-        measured = small_images.beside_pytorch(self.options.data / "cifar10", epochs, device)
+        cifar10, rounds = self.options.data / "cifar10", self.options.rounds
+        measured = small_images.beside_pytorch(cifar10, epochs, device, rounds)
         rows = (
             [name, figure(a), figure(b), f"**{b / a:.2f}**", right]
             for name, a, b, right in measured

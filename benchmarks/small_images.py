@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from commands import HERE, TATAMU, timed
+from commands import HERE, TATAMU, side_by_side, timed
 from race import KEEP_MEMORY
 
 
@@ -15,17 +15,18 @@ def _accuracy(said: str) -> float:
     return float(re.search(r"Test accuracy ([\d.]+)%", said)[1])
 
 
-def beside_pytorch(cifar10: Path, epochs: int, device: str):
+def beside_pytorch(cifar10: Path, epochs: int, device: str, rounds: int):
     for precision in "float32", "bfloat16":
         ours = [*TATAMU, "train", cifar10, "--precision", precision, "--device", device]
         ours += ["--epochs", str(epochs)]
-        if device == "cpu":
-            timed(ours)  # fills the kernel cache
         theirs = [sys.executable, HERE / "pytorch_quicknet.py", cifar10, str(epochs), precision]
         theirs.append(device)
-        with tempfile.TemporaryDirectory() as empty:  # on a GPU, compiling counts
-            a, said = timed(ours, **{} if device == "cpu" else {"TATAMU_CACHE": empty})
-        b, they_said = timed(theirs, **KEEP_MEMORY)
+        if device == "cpu":
+            (a, said), (b, they_said) = side_by_side(ours, theirs, rounds)
+        else:
+            with tempfile.TemporaryDirectory() as empty:  # on a GPU, compiling counts
+                a, said = timed(ours, TATAMU_CACHE=empty)
+            b, they_said = timed(theirs, **KEEP_MEMORY)
         yield precision, a, b, f"{_accuracy(said):.1f}% and {_accuracy(they_said):.1f}%"
 
 
