@@ -13,7 +13,7 @@ from tatamu.graph import BATCH, Node, Shape, at_batch
 from tatamu.passes.fusion import Group
 
 ITEM_CYCLES = 1000  # enough that finding an item's place costs nothing beside it
-OUT_OF_CACHE, PAGE = 2**19, 2**10  # floats
+PAGE = 2**10  # floats
 SHORTEST_TRANSPOSED = 4  # for fewer vectors, gathering them is as quick
 
 
@@ -103,7 +103,7 @@ class Sweep(Kernel):
         """A CPU foresees too little of large arrays in short rows, or in many at once."""
         for node, view in (*scope.reads.items(), *scope.writes.items()):
             floats = math.prod(at_batch(node.shape, self.setting.typical_batch))
-            if view.layout.blocked is None and floats > OUT_OF_CACHE:
+            if view.layout.blocked is None and floats > 2 * self.setting.target.cache:
                 view.ahead = PAGE
         if self.first.op == "reduce_sum":  # along a line, it strides through it again and again
             (x,), axes = self.first.inputs, self.first.attrs["axes"]
